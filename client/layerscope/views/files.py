@@ -1,0 +1,60 @@
+"""File names made from users' text, and writes that either finish or change nothing."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from layerscope.errors import InvalidInput
+from layerscope.views.text import printable
+
+StrPath = str | os.PathLike[str]
+
+_STEM_BYTES = 160  # File systems allow 255, and callers add a number and a suffix.
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d|com[¹²³]|lpt[¹²³])(\.|$)", re.IGNORECASE)
+
+
+def safe_name(name: str) -> str:
+    """`name` as one visible file name, without a suffix, that is valid on Linux, macOS and Windows.
+
+    Different names may give the same result: `numbered_names` keeps them apart.
+    """
+    stem = re.sub(r"[^\w.@#+=-]", "_", name).encode()[:_STEM_BYTES].decode(errors="ignore")
+    stem = re.sub(r"^[.-]+|\.+$", "_", stem)
+    return f"_{stem}" if not stem or _DEVICE.match(stem) else stem
+
+
+def numbered_names(names: Iterable[str]) -> list[str]:
+    """A safe name for each, numbered so that they sort in this order and differ on any disk."""
+    stems = [safe_name(name) for name in names]
+    digits = max(2, len(str(len(stems) - 1)))
+    return [f"{index:0{digits}}_{stem}" for index, stem in enumerate(stems)]
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """A temporary path to write to, which takes the place of `path` if the block ends well. Makes missing folders."""
+    try:
+        target = Path(os.path.realpath(Path(path).expanduser()))  # Write through a link, as `open` does.
+        if target.exists() and not target.is_file():
+            raise OSError(0, "it is a folder or a device")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(f".{os.urandom(8).hex()}.tmp")
+        try:
+            yield temporary
+            with suppress(FileNotFoundError):
+                temporary.chmod(target.stat().st_mode)
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        cause = "a file stands where a folder is needed" if isinstance(error, FileExistsError) else error.strerror
+        raise InvalidInput(f"cannot write {printable(str(path))}: {cause or error}; choose another path") from None
+
+
+def write_atomic(path: StrPath, data: bytes) -> Path:
+    """Writes `data` to `path`. A failure leaves an earlier file as it was."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
+    return Path(path).expanduser()
