@@ -72,7 +72,7 @@ def _tensor(file: CheckpointFile, base: int | None, saved: torch.Tensor) -> torc
         # Many tensors can be views of one flat buffer, so only the stretch that this one covers is fetched.
         reach = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
         data = file.span(tensor.data_ptr() - base, reach * tensor.element_size())
-        tensor.set_(data.untyped_storage(), 0, tensor.shape, tensor.stride())  # type: ignore[call-overload]
+        tensor.set_(data.untyped_storage(), 0, tensor.shape, tensor.stride())
     elif not tensor.is_quantized:
         tensor = tensor.clone()
     return tensor.dequantize() if tensor.is_quantized else tensor.resolve_conj().resolve_neg()

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from layerscope_models.checkpoints.file import CheckpointFile
-from layerscope_models.errors import BadInput
+from layerscope_models.errors import BadInput, TooLarge
 
 SAVE_A_STATE_DICT = "Where you trust it, load it with its own code and save `model.state_dict()` alone."
 
@@ -107,6 +107,10 @@ def _stand_ins() -> list[Any]:
 
 def _explain(file: CheckpointFile, error: Exception) -> BadInput:
     text = str(error)
+    if file.stream.tell() == file.size and file.read(0, 1) == pickle.PROTO and "magic number" not in text:
+        return file.damaged("it ends too early")  # Perhaps in the middle of a class's name.
+    if isinstance(error, MemoryError) or "allocate memory" in text:
+        return TooLarge(f"{file.name} is larger than the memory that torch can reserve. Convert it to safetensors.")
     if found := re.search(r"GLOBAL (\S{1,200})", text):
         return BadInput(
             f"{file.name} holds a pickled {found[1]!r}, and building that could run code. {SAVE_A_STATE_DICT}"
