@@ -1,0 +1,1 @@
+"""Pictures and statistics, from numpy arrays. No module here needs torch."""

@@ -13,7 +13,7 @@ from layerscope.views.heat import token_rows, visible_spaces
 from layerscope.views.page import Figure, Note, non_finite
 from layerscope.views.panels import Panels
 from layerscope.views.ranges import choose, measure_form
-from layerscope.views.resample import Floats, Ints
+from layerscope.views.resample import Floats, Ints, place
 from layerscope.views.text import number_text
 from layerscope.views.tiles import describe
 
@@ -99,21 +99,18 @@ def bar_chart(
     labels = [lettering.line(text, room=width * 2 // 5) for text in texts]
     left = max(label.shape[1] for label in labels) + 8
     room = max(8, width - left - _VALUE)
-
-    def at(value: float) -> int:
-        return left + round(min(max((value / 2 - span[0] / 2) / (span[1] / 2 - span[0] / 2 or 1), 0), 1) * room)
-
+    zero = left + place(0, *span, room)
     for index, (label, value) in enumerate(zip(labels, values.tolist(), strict=True)):
         y, inset = index * row, (row - label.shape[0]) // 2
         canvas.put(left - 8 - label.shape[1], y + inset, label)
         mark = colours.FAINT if math.isfinite(value) else colours.NAN if math.isnan(value) else colours.INF
         canvas.fill(left, y + 2, room + 1, row - 4, mark)
         if math.isfinite(value):
-            start, end = sorted((at(0), at(value)))
+            start, end = sorted((zero, left + place(value, *span, room)))
             canvas.fill(start, y + 2, end - start + 1, row - 4, colours.WARM if value > 0 else colours.COOL)
         text = f"{value:.0f}" if value.is_integer() and abs(value) < 1e7 else number_text(value)
         canvas.write(left + room + 7, y + inset, text, lettering.BODY, room=_VALUE - 7)
-    canvas.fill(at(0), 0, 1, len(labels) * row, colours.MUTED)
+    canvas.fill(zero, 0, 1, len(labels) * row, colours.MUTED)
     return canvas, left
 
 

@@ -51,7 +51,14 @@ def draw_classic(subject: Subject, form: Form, options: GridOptions, style: str)
     notes = (*form.notes, *(f"{key.text[:-1]}, drawn black." for key in non_finite(ranges.nan, ranges.inf)))
     title = str(Heading.of(subject))
     return Grid(
-        encode(sheet, format), format, style, *sheet.shape[::-1], title=title, notes=notes, **canvas.tile_fields()
+        encode(sheet, format),
+        format,
+        style,
+        sheet.shape[1],
+        len(sheet),
+        title=title,
+        notes=notes,
+        **canvas.tile_fields(),
     )
 
 

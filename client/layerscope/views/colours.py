@@ -22,15 +22,15 @@ _MARKS = "00ff00 00ffff d5d8dc b4b9c0 f1f2f4 3b7bb8 d1452f"
 # Evenly spaced stops. The first five are by van der Walt, Smith, Firing and Nuñez et al., the next three are
 # Cynthia Brewer's ColorBrewer schemes, and coolwarm is Kenneth Moreland's.
 _STOPS = {
-    "magma": "000004 0c0926 221150 400f74 5f187f 7b2382 982d80 b73779 d3436e eb5760 f8765c fd9a6a febb81 fddc9e fcfdbf",
-    "inferno": "000004 0d0829 280b53 470b6a 65156e 82206c 9f2a63 bc3754 d44842 e8602d f57d15 fc9f07 fac228 f3e55d fcffa4",
-    "plasma": "0d0887 350498 5302a3 6f00a8 8b0aa5 a31e9a b83289 cc4778 db5c68 e97158 f48849 fba238 febd2a fada24 f0f921",
-    "viridis": "440154 481b6d 46327e 3f4788 365c8d 2e6e8e 277f8e 21918c 1fa187 2db27d 4ac16d 73d056 a0da39 d0e11c fde725",
-    "cividis": "00224e 002f6d 213b6e 39486c 4c556c 5d616e 6c6e72 7d7c78 8e8978 9f9775 b1a570 c5b568 d9c55c edd54a fee838",
+    "magma": "000004 100b2d 2c115f 51127c 721f81 932b80 b73779 d8456c f1605d fc8961 feb078 fed799 fcfdbf",
+    "inferno": "000004 110a30 320a5e 57106e 781c6d 9a2865 bc3754 d84c3e ed6925 f98e09 fbb61a f4df53 fcffa4",
+    "plasma": "0d0887 3a049a 5c01a6 7e03a8 9c179e b52f8c cc4778 de5f65 ed7953 f89540 fdb42f fbd524 f0f921",
+    "viridis": "440154 481f70 443983 3b528b 31688e 287c8e 21918c 20a486 35b779 5ec962 90d743 c8e020 fde725",
+    "cividis": "00224e 003170 2a3f6d 434e6c 575d6d 6a6c71 7d7c78 918b78 a59c74 bcae6c d2c060 e9d34e fee838",
     "RdBu": "67001f b2182b d6604d f4a582 fddbc7 f7f7f7 d1e5f0 92c5de 4393c3 2166ac 053061",
     "PuOr": "7f3b08 b35806 e08214 fdb863 fee0b6 f7f7f7 d8daeb b2abd2 8073ac 542788 2d004b",
     "BrBG": "543005 8c510a bf812d dfc27d f6e8c3 f5f5f5 c7eae5 80cdc1 35978f 01665e 003c30",
-    "coolwarm": "3b4cc0 506bda 6788ee 80a3fa 9abbff b2ccfb c9d7f0 dddcdc edd1c2 f6bfa6 f7a889 f08a6c e26952 cd423b b40426",
+    "coolwarm": "3b4cc0 5470de 6f92f3 8db0fe aac7fd c5d6f2 dddcdc efcebd f7b89c f4987a e7745b d1493f b40426",
     "gray": "000000 ffffff",
 }
 CMAPS = (*_STOPS, *(f"{name}_r" for name in _STOPS))

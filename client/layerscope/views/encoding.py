@@ -54,10 +54,10 @@ def _png(pixels: Pixels, palette: Pixels | None) -> bytes:
     if pixels.ndim == 3:
         rows[:, 0], rows[0, 1:] = 2, flat[0]  # The Up filter, which pays on photos but not on activations.
         np.subtract(flat[1:], flat[:-1], out=rows[1:, 1:])
-        colour_type, table = 2, []
     else:
         rows[:, 0], rows[:, 1:] = 0, flat
-        colour_type, table = (0, []) if palette is None else (3, _chunk(b"PLTE", palette.tobytes()))
+    table = _chunk(b"PLTE", palette.tobytes()) if pixels.ndim == 2 and palette is not None else []
+    colour_type = 2 if pixels.ndim == 3 else 3 if table else 0
     header = _chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, 0))
     body = _chunk(b"IDAT", isal_zlib.compress(rows.data, 1))
     return b"".join([b"\x89PNG\r\n\x1a\n", *header, *table, *body, *_chunk(b"IEND", b"")])

@@ -76,7 +76,7 @@ def draw_matrix(form: Form, options: GridOptions) -> Figure:
     order, choice = choose(form, ranges, total, options.get("sort", "index"))
     steps = ceil_div(total, tall), ceil_div(length, room)
     values = extremes((form.values[:, order] if choice else form.values)[:, :, 0, 0], *steps)
-    notes: list[Note] = [f"A row for each {form.noun}."] * (form.noun != "row") + [*choice]
+    notes = [f"A row for each {form.noun}."] * (form.noun != "row") + choice
     if steps != (1, 1):
         notes.append(f"Each cell is the greatest magnitude in a block of {steps[0]}×{steps[1]}.")
     rows, columns = values.shape[1:]
@@ -171,7 +171,7 @@ def heat_map(
 
 
 def _round_step(least: float) -> int:
-    return next(step for power in range(12) for base in (1, 2, 5) if (step := base * 10**power) >= least)
+    return int(next(step for power in range(12) for base in (1, 2, 5) if (step := base * 10**power) >= least))
 
 
 def _whole(form: Form, ranges: Ranges, sample: int) -> Tiles:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 from layerscope.options import GridOptions
 from layerscope.views import colours, lettering
 from layerscope.views.canvas import Canvas, in_rows
-from layerscope.views.page import Figure, Heading, Note, body_width, non_finite, tallest_body
-from layerscope.views.resample import ceil_div, stretch
+from layerscope.views.page import Figure, Heading, Note, body_width, tallest_body
+from layerscope.views.resample import ceil_div, evenly, place, stretch
 from layerscope.views.scale import tick_texts
 from layerscope.views.stats import Stats
 from layerscope.views.text import count_text, number_text, shape_text
@@ -33,12 +34,10 @@ def draw_one(stats: Stats, options: GridOptions) -> tuple[Heading, Figure]:
     notes += [f"min {low}", f"max {high}", count_text(stats.count, "value")]
     if stats.zeros:
         notes.append(f"{100 * stats.zeros / stats.count:.3g}% zeros")
-    if stats.dead:
-        notes.append(f"{stats.dead:,} of {stats.channels:,} dead")
     if _is_log(stats):
         notes.append("counts on a log scale")
     heading = Heading(stats.name, f"{stats.dtype} · {shape_text(stats.shape)}", stats.untrained)
-    return heading, Figure(body, [*notes, *non_finite(stats.nan, stats.inf)])
+    return heading, Figure(body, [*notes, *replace(stats, untrained=False).remarks])
 
 
 def draw_many(stats: Sequence[Stats], options: GridOptions) -> tuple[Heading, Figure]:
@@ -50,13 +49,13 @@ def draw_many(stats: Sequence[Stats], options: GridOptions) -> tuple[Heading, Fi
     notes: list[Note] = ["Each has its own axes. The red mark is the mean, and “log” means counts on a log scale."]
     if total > most:
         notes.append(f"{most:,} evenly spaced tensors of {total:,}.")
-    kept = [stats[index] for index in np.linspace(0, total - 1, min(total, most)).round().astype(int)]
+    kept = [stats[index] for index in evenly(total, most)]
     height = min(width * 2 // 5, tallest_body(options) // max(1, ceil_div(len(kept), columns)) - 62)
     cells = []
     for one in kept:
         cell = Canvas()
         cell.write(0, 0, one.name, room=width)
-        broken = "".join(f" · {key.text[:-1]}" for key in non_finite(one.nan, one.inf))
+        broken = "".join(f" · {remark}" for remark in replace(one, untrained=False).remarks)
         facts = f"mean {number_text(one.mean)} · std {number_text(one.std)}{' · log' * _is_log(one)}{broken}"
         cell.write(0, 14, facts, lettering.TINY, muted=not broken, room=width)
         cell.nest(0, 28, _plot(one, width, height, lettering.TINY))
@@ -83,21 +82,17 @@ def _plot(stats: Stats, width: int, height: int, size: int) -> Canvas:
     canvas.fill(0, height, width, 1, colours.MUTED)
 
     low, high = float(stats.edges[0]), float(stats.edges[-1])
-
-    def at(value: float) -> int:
-        return round(min(max((value / 2 - low / 2) / (high / 2 - low / 2 or 1), 0), 1) * (width - 1))
-
     ticks = round_ticks(low, high, max(2, width // 80))
     free = 0
     for tick, text in zip(ticks, tick_texts(ticks), strict=True):
-        label = lettering.line(text, size, muted=True, room=width)
-        x = min(max(at(tick) - label.shape[1] // 2, 0), width - label.shape[1])
+        label, at = lettering.line(text, size, muted=True, room=width), place(tick, low, high, width - 1)
+        x = min(max(at - label.shape[1] // 2, 0), width - label.shape[1])
         if x >= free:
-            canvas.fill(at(tick), height + 1, 1, 3, colours.MUTED)
+            canvas.fill(at, height + 1, 1, 3, colours.MUTED)
             canvas.put(x, height + 5, label)
             free = x + label.shape[1] + 8
     if math.isfinite(stats.mean):
-        canvas.fill(min(max(at(stats.mean) - 1, 0), width - 3), height - 3, 3, 8, colours.WARM)
+        canvas.fill(place(stats.mean, low, high, width - 3), height - 3, 3, 8, colours.WARM)
     return canvas
 
 
@@ -129,4 +124,4 @@ def _count_ticks(stats: Stats) -> list[int]:
     peak = int(stats.counts.max(initial=0))
     if _is_log(stats):
         return [10**power for power in range(len(str(peak)))]
-    return [int(tick) for tick in round_ticks(0, peak, 5) if float(tick).is_integer()] if peak else []
+    return [int(tick) for tick in round_ticks(0, peak, 5) if float.is_integer()] if peak else []

@@ -45,7 +45,7 @@ def draw_overlay(form: Form, photos: Pixels, picked: bool, options: GridOptions)
         photo = Image.fromarray(photos[sample]).resize(size[::-1], Image.Resampling.BICUBIC)
         grey = photo.convert("L").convert("RGB")
         tiles = np.array([_blend(grey, entries, scale.cmap) for entries in scale.paint(maps)])
-        sheet = tile_sheet(tiles, columns, describe(form, ranges, sample, shown), scale)
+        sheet = tile_sheet(tiles, columns, describe(form, ranges, sample, shown), scale=scale)
         bodies.append(beside_photo(np.asarray(photo), sheet) if alone else sheet)
     return Figure(panels.join(bodies), [*notes, *scale.notes], scale)
 

@@ -16,7 +16,7 @@ from layerscope.views.form import Form, arrange
 from layerscope.views.heat import fold_columns, token_rows
 from layerscope.views.page import Figure, Heading, Note, body_width, non_finite, tallest_body
 from layerscope.views.ranges import Ranges, choose, measure, measure_form
-from layerscope.views.resample import Floats, averaged, ceil_div, extremes, folded, stretch
+from layerscope.views.resample import Floats, averaged, ceil_div, evenly, extremes, folded, stretch
 from layerscope.views.scale import Scale, fit
 from layerscope.views.subject import Subject
 from layerscope.views.text import count_text, number_text, shape_text
@@ -118,7 +118,7 @@ def draw_sheet(panels: Sequence[Panel], options: GridOptions) -> tuple[Heading, 
     if guessed := sum(panel.guessed for panel in panels):
         notes.append(f"A ? marks {count_text(guessed, 'layout')} drawn by a guess.")
     notes += non_finite(sum(panel.nan for panel in panels), sum(panel.inf for panel in panels))
-    kept = [panels[index] for index in np.linspace(0, total - 1, min(total, most)).round().astype(int)]
+    kept = [panels[index] for index in evenly(total, most)]
 
     body = _legend(panels, room)
     cells = [_cell(panel, width, side, count) for panel in kept]

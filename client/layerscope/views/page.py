@@ -18,7 +18,7 @@ from layerscope.views.text import count_text, shape_text
 
 WIDTH = 1000
 MARGIN = 14
-_BAR = 225
+_BAR = 250
 _TALLEST = 15_000  # With its heading, such a body still fits in a WebP.
 
 
@@ -69,7 +69,9 @@ def health(ranges: Ranges, noun: str) -> list[Note]:
     if dead := int(ranges.dead.sum()):
         samples = len(ranges.dead)
         among = count_text(ranges.dead.size, noun) + (f" (over {samples} samples)" if samples > 1 else "")
-        notes.append(Key(colours.DEAD, f"{dead:,} of {among} dead ({'all zero' if noun == 'filter' else 'flat'})."))
+        notes.append(
+            Key(colours.DEAD, f"{dead:,} of {among} dead ({'all zero' if noun == 'filter' else 'flat on this input'}).")
+        )
     return notes
 
 
@@ -136,8 +138,11 @@ def _colour_bar(scale: Scale, width: int) -> Canvas:
     canvas = Canvas()
     ramp = (np.arange(width - 2) * (colours.LEVELS - 1) // (width - 3)).astype(np.uint8)
     canvas.framed(1, 1, np.broadcast_to(ramp, (11, width - 2)))
-    for align, text in zip((0, 0.5, 1), scale.ticks, strict=True):
-        if align != 0.5 or sum(map(len, scale.ticks)) < 26:
-            canvas.fill(round(align * (width - 1)), 13, 1, 3, colours.RULE)
-            canvas.write(round(align * width), 16, text, align=align)
+    ticks = scale.ticks
+    while len(ticks) > 2 and max(map(len, ticks)) * 7 * len(ticks) > width:
+        ticks = ticks[::2]
+    for index, text in enumerate(ticks):
+        at = index / (len(ticks) - 1)
+        canvas.fill(round(at * (width - 1)), 13, 1, 3, colours.RULE)
+        canvas.write(round(at * width), 16, text, align=at if at in (0, 1) else 0.5, room=width // 2)
     return canvas

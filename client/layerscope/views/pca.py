@@ -33,7 +33,7 @@ def draw_pca(form: Form, photos: Pixels | None, options: GridOptions) -> Figure:
     pixels[np.isnan(form.values).any(axis=1).reshape(-1)] = colours.palette()[colours.NAN]
 
     panels = Panels.plan(form.samples, options, narrowest=230)
-    size = within(height, width, panels.height, panels.width - 4 if photos is None else panels.width // 2 - 6)
+    size = within((height, width), panels.height, panels.width - 4 if photos is None else panels.width // 2 - 6)
     bodies = []
     for sample, picture in enumerate(pixels.reshape(samples, height, width, 3)):
         span = np.fmin.reduce(ranges.low[sample]), np.fmax.reduce(ranges.high[sample])

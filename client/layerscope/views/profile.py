@@ -9,7 +9,7 @@ from layerscope.options import GridOptions
 from layerscope.views import colours, lettering
 from layerscope.views.canvas import Canvas
 from layerscope.views.page import Figure, Heading, Key, Note, body_width, tallest_body
-from layerscope.views.resample import Floats, ceil_div
+from layerscope.views.resample import Floats, ceil_div, place
 from layerscope.views.stats import Stats
 from layerscope.views.text import count_text, number_text
 
@@ -42,7 +42,7 @@ def draw_depth(stats: Sequence[Stats], options: GridOptions) -> tuple[Heading, F
         for index in np.flatnonzero(counts).tolist():
             body.fill(left - 13, _TOP + index * row, 9, row, entry)
         if any(counts):
-            notes.append(Key(entry, f"{what} in {count_text(np.count_nonzero(counts), 'layer')}."))
+            notes.append(Key(entry, f"{what} in {count_text(sum(map(bool, counts)), 'layer')}."))
 
     means, stds = np.array([one.mean for one in stats]), np.array([one.std for one in stats])
     zeros = np.array([100 * one.zeros / one.count if one.count else np.nan for one in stats])
@@ -76,9 +76,8 @@ def _power(exponent: int) -> str:
 
 def _bars(values: Floats, span: tuple[float, float], base: float, width: int, row: int) -> colours.Pixels:
     """A bar a row, from `base` to each value."""
-    shares = (np.append(np.nan_to_num(values, nan=base), base) / 2 - span[0] / 2) / (span[1] / 2 - span[0] / 2 or 1)
-    places = (shares.clip(0, 1) * (width - 1)).round().astype(int)
-    ends, start, x = places[:-1, None], places[-1], np.arange(width)
+    ends = np.array([[place(value, *span, width - 1)] for value in np.nan_to_num(values, nan=base).tolist()])
+    start, x = place(base, *span, width - 1), np.arange(width)
     entries = np.where((x > start) & (x <= ends), colours.WARM if span[0] < base else colours.COOL, colours.FAINT)
     entries[(x < start) & (x >= ends)] = colours.COOL
     pixels: colours.Pixels = entries.astype(np.uint8).repeat(row, axis=0)

@@ -78,7 +78,7 @@ def choose(form: Form, ranges: Ranges, count: int, sort: str = "index") -> tuple
 
 def _strength(form: Form, ranges: Ranges, key: str) -> Floats:
     if key == "max":
-        return np.nan_to_num(np.fmax.reduce(ranges.high, axis=0), nan=-np.inf)
+        return np.asarray(np.fmax.reduce(ranges.high, axis=0, initial=-np.inf))
     flat = tame(form.values.reshape(*form.values.shape[:2], -1), ranges)[0]
     if key == "std":
         flat = flat - flat.mean(axis=(0, 2), keepdims=True)

@@ -26,8 +26,9 @@ def stretch(array: NDArray[T], height: int, width: int, axis: int = 0) -> NDArra
     return array
 
 
-def within(height: int, width: int, room_height: int, room_width: int) -> tuple[int, int]:
+def within(size: tuple[int, ...], room_height: int, room_width: int) -> tuple[int, int]:
     """The greatest size of the same shape that fits, at a whole zoom if it is larger."""
+    height, width = size
     factor = min(room_height / height, room_width / width)
     factor = math.floor(factor) or factor
     return max(1, int(height * factor)), max(1, int(width * factor))
@@ -80,6 +81,16 @@ def mosaic(tiles: Pixels, columns: int, gap: int, background: int) -> Pixels:
 def folded(entries: Pixels, columns: int, background: int) -> Pixels:
     """A vector as rows of `columns`."""
     return np.pad(entries, (0, -len(entries) % columns), constant_values=background).reshape(-1, columns)
+
+
+def place(value: float, low: float, high: float, length: int) -> int:
+    """Where `value` lies on an axis from `low` at 0 to `high` at `length`. Halves, because a range can overflow."""
+    return round(min(max((value / 2 - low / 2) / (high / 2 - low / 2 or 1), 0), 1) * length)
+
+
+def evenly(total: int, most: int) -> Ints:
+    """At most `most` positions out of `total`, evenly spaced from the first to the last."""
+    return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)
 
 
 def square_columns(count: int) -> int:

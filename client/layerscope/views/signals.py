@@ -10,7 +10,7 @@ from layerscope.views.form import Form
 from layerscope.views.page import Figure, health
 from layerscope.views.panels import Panels
 from layerscope.views.ranges import choose, measure_form
-from layerscope.views.resample import Floats, ceil_div, envelope, stretch
+from layerscope.views.resample import Floats, ceil_div, envelope, place, stretch
 from layerscope.views.scale import fit, quantise, tick_texts
 from layerscope.views.tiles import describe, struck_out
 
@@ -24,7 +24,7 @@ def draw_signals(form: Form, options: GridOptions) -> Figure:
     count = min(form.values.shape[1], max(1, panels.tallest // (40 + _GAP) - 1))
     shown, notes = choose(form, ranges, count, options.get("sort", "index"))
     values = form.values[:, shown, 0, 0]
-    scale = fit(values, ranges, shown, options, clip=False)
+    scale = fit(values, ranges, shown, options, plain=True)
     lows, highs = np.broadcast_to(scale.low, count), np.broadcast_to(scale.high, count)
     width, height = panels.width - _LEFT - _RIGHT, max(40, min(240, panels.height // count - _GAP))
     tops = 1 + np.arange(count) * (height + _GAP)
@@ -59,7 +59,7 @@ def _plot(signal: Floats, low: float, high: float, height: int, width: int) -> P
     rows = np.arange(height)[::-1, None]
     pixels = np.full((height, width), colours.PAPER, np.uint8)
     if low < 0 < high:
-        pixels[round(high / 2 / (high / 2 - low / 2) * (height - 1))] = colours.DEAD
+        pixels[-1 - place(0, low, high, height - 1)] = colours.DEAD
     pixels[(rows >= bottom) & (rows <= top + 1)] = colours.COOL
     pixels[:, np.isinf(ends).any(axis=0)] = colours.INF
     pixels[:, np.isnan(ends).any(axis=0)] = colours.NAN

@@ -13,7 +13,7 @@ from layerscope.views.form import Form
 from layerscope.views.page import Figure, Note, health
 from layerscope.views.panels import Panels
 from layerscope.views.ranges import Ranges, choose, measure_form
-from layerscope.views.resample import Ints, averaged, ceil_div, mosaic, square_columns, stretch, within
+from layerscope.views.resample import Ints, averaged, ceil_div, evenly, mosaic, square_columns, stretch, within
 from layerscope.views.scale import Scale, fit
 from layerscope.views.subject import Subject
 from layerscope.views.text import number_text
@@ -40,7 +40,7 @@ def draw_tiles(subject: Subject, form: Form, options: GridOptions, photos: Pixel
     coloured = subject.layout == "CIHW" and form.values.shape[2] == 3 and "cmap" not in options
     planes, notes = (np.arange(3), _IN_COLOUR.copy()) if coloured else _planes(subject, form)
     panels = Panels.plan(form.samples, options, narrowest=110)
-    photo_size = (0, 0) if photos is None else within(*photos.shape[1:3], panels.height, (panels.width - 12) // 2)
+    photo_size = (0, 0) if photos is None else within(photos.shape[1:3], panels.height, (panels.width - 12) // 2)
     indent = 0 if photos is None else photo_size[1] + 12
     if photos is not None:
         panels = replace(panels, height=photo_size[0] + 40)
@@ -51,7 +51,7 @@ def draw_tiles(subject: Subject, form: Form, options: GridOptions, photos: Pixel
     values = averaged(values if len(planes) == values.shape[2] else values[:, :, planes], plan.step)
     if plan.step > 1:
         notes.append(f"Averaged over blocks of {plan.step}×{plan.step}.")
-    scale = fit(values, ranges, shown, {**options, "cmap": "gray"} if coloured else options, clip=not coloured)
+    scale = fit(values, ranges, shown, {**options, "cmap": "gray"} if coloured else options, plain=coloured)
 
     bodies = []
     for sample, sample_values in enumerate(values):
@@ -59,7 +59,7 @@ def draw_tiles(subject: Subject, form: Form, options: GridOptions, photos: Pixel
         entries = _as_colour(entries) if coloured else entries
         zoomed = stretch(entries, entries.shape[2] * plan.zoom, entries.shape[3] * plan.zoom, axis=2)
         tiles = mosaic(zoomed, square_columns(zoomed.shape[1]), 1, colours.PAPER)
-        sheet = tile_sheet(tiles, plan.columns, describe(form, ranges, sample, shown), scale)
+        sheet = tile_sheet(tiles, plan.columns, describe(form, ranges, sample, shown), panels.width - indent, scale)
         body = Canvas()
         if photos is not None:
             body.write(0, 0, "image", muted=True)
@@ -103,6 +103,9 @@ def plan_tiles(form: Form, planes: int, room: int, panels: Panels, options: Grid
         fits = attempt(middle, 1, tall if "columns" in options else panels.height * 21 // 20).count == total
         low, high = (middle, high) if fits else (low, middle)
     plan = attempt(max(low, least), 1, tall)
+    if plan.count < total and not asked:  # Some must go in any case, so the rest need not be crowded.
+        tall = panels.height
+        plan = attempt(least + (max(size(least, 1)) < 40), 1, tall)
     while (
         plan.count < min(total, 12) and max(size(plan.zoom, plan.step)) > 2 * _SMALLEST and plan.step < height * width
     ):
@@ -111,13 +114,15 @@ def plan_tiles(form: Form, planes: int, room: int, panels: Panels, options: Grid
     return replace(plan, count=max(1, plan.count), columns=max(1, plan.columns))
 
 
-def tile_sheet(tiles: Pixels, columns: int, facts: Tiles, scale: Scale | None = None) -> Canvas:
+def tile_sheet(tiles: Pixels, columns: int, facts: Tiles, room: int = 0, scale: Scale | None = None) -> Canvas:
     """Tiles in rows, each framed and under its channel's number. Dead ones are struck out."""
     count, height, width = tiles.shape[:3]
     size = _label_size(width)
     labels = lettering.numerals(np.asarray(facts.channels), size)
     top = labels.shape[1] + 1
-    across = max(width + _GAP, labels.shape[2] + 3)
+    # Whole zooms leave some room over, which the gaps take up.
+    spread = min((room - width - 2) // max(1, columns - 1), width + 12)
+    across = max(width + _GAP, labels.shape[2] + 3, spread)
     down = top + height + _GAP - 1
     rows = ceil_div(count, columns)
 
@@ -142,7 +147,8 @@ def tile_sheet(tiles: Pixels, columns: int, facts: Tiles, scale: Scale | None = 
         cells[row[dead], column[dead], top : top + height, 1 : 1 + width] = tone(struck_out(height, width))
 
     canvas = Canvas()
-    canvas.put(0, 0, sheet.reshape(rows * down, columns * across, *tiles.shape[3:])[:, : 2 - _GAP])
+    last = max(width, labels.shape[2]) + 2
+    canvas.put(0, 0, sheet.reshape(rows * down, columns * across, *tiles.shape[3:])[:, : (columns - 1) * across + last])
     x, y = column * across + 1, row * down + top
     if scale is not None and len(scale.low) > 1 and width >= 110:
         for index, (low, high) in enumerate(zip(scale.low, scale.high, strict=True)):
@@ -176,7 +182,7 @@ def _planes(subject: Subject, form: Form) -> tuple[Ints, list[Note]]:
         return np.arange(count), [f"A tile is one filter: {which}, row by row."]
     count = min(total, 64 if channels <= 4 else 16)
     which = f"its {total} slices" if count == total else f"{count} evenly spaced slices of {total:,}"
-    return np.linspace(0, total - 1, count).round().astype(np.int64), [f"A tile is one volume: {which}, row by row."]
+    return evenly(total, count), [f"A tile is one volume: {which}, row by row."]
 
 
 def _as_colour(entries: Pixels) -> Pixels:
