@@ -92,12 +92,14 @@ def test_the_seed_decides_the_run(data, tmp_path):
     assert first == again != other
 
 
-def test_nin_starts_with_every_class_able_to_learn(tmp_path):
+def test_nin_starts_with_every_class_alive_and_takes_bounded_steps(tmp_path):
     run = train("nin", data=write_data(tmp_path / "data", (4, 1)), out=tmp_path, epochs=1)
     logits = []
+    before = torch.nn.utils.parameters_to_vector(run.module.parameters())
     run.module.register_forward_hook(lambda module, args, output: logits.append(output.detach()))
     (epoch,) = run
     assert logits[0].shape == (4, 10) and (logits[0] > 0).all()
+    assert 0 < (torch.nn.utils.parameters_to_vector(run.module.parameters()) - before).norm() < 0.101
     assert served_logits("nin", epoch.checkpoint, bars(1)).shape == (1, 10)
 
 

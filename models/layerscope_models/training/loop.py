@@ -111,6 +111,8 @@ class Training(Iterator[Epoch]):
             loss = nn.functional.cross_entropy(self.module(images), labels)
             self._optimiser.zero_grad()
             loss.backward()
+            if self.plan.max_gradient_norm:
+                nn.utils.clip_grad_norm_(self.module.parameters(), self.plan.max_gradient_norm)
             self._optimiser.step()
             if self._schedule:
                 self._schedule.step()
