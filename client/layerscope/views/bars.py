@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,19 @@ _VALUE = 70
 """The room for a bar's number."""
 
 
+class Axis(NamedTuple):
+    low: float
+    high: float
+    base: float
+    """Where bars start."""
+
+    @classmethod
+    def fit(cls, values: Floats, base: float, options: GridOptions) -> "Axis":
+        wanted, finite = options.get("scale", "layer"), values[np.isfinite(values)].astype(np.float64)
+        span = (float(finite.min(initial=base)), float(finite.max(initial=base)))
+        return cls(*(span if isinstance(wanted, str) else wanted), base)
+
+
 def draw_bars(form: Form, labels: Sequence[str] | None, options: GridOptions) -> Figure:
     """Every entry of a short vector, or the greatest of a long one."""
     ranges = measure_form(form)
@@ -32,14 +46,16 @@ def draw_bars(form: Form, labels: Sequence[str] | None, options: GridOptions) ->
     count = min(total, panels.tallest // ROW, total if "channels" in options else MOST_BARS)
     order, notes = choose(form, ranges, total, options.get("sort", "index"))
     orders = [order if count == total else greatest(row, count) for row in values]
+    base = middle(values) if count < total else 0.0
     if count < total:
         low, high = map(number_text, ranges.span)
         notes = [f"The greatest {count} of {total:,} scores, which run from {low} to {high}."]
-    span = _span(np.array([row[order] for row, order in zip(values, orders, strict=True)]), options)
+        notes.append(f"Bars start at the median, {number_text(base)}.")
+    axis = Axis.fit(np.take_along_axis(values, np.array(orders), axis=1), base, options)
     bodies = []
     for sample, order in enumerate(orders):
         texts = [class_text(channel, labels) for channel in form.channels[order]]
-        body, left = bar_chart(texts, values[sample, order], span, panels.width)
+        body, left = bar_chart(texts, values[sample, order], axis, panels.width)
         facts = describe(form, ranges, sample, order)._replace(x=left, y=np.arange(count) * ROW)
         body.record(facts, panels.width - left, ROW, 1)
         bodies.append(body)
@@ -49,12 +65,12 @@ def draw_bars(form: Form, labels: Sequence[str] | None, options: GridOptions) ->
 def draw_token_bars(form: Form, options: GridOptions) -> Figure:
     """One number a token, such as its id."""
     panels = Panels.plan(form.samples, options, narrowest=300)
-    span = _span(form.values, options)
+    axis = Axis.fit(form.values, 0, options)
     bodies = []
     for sample, values in enumerate(form.values):
         rows = token_rows(form, sample)
         row = min(ROW, max(16, panels.tallest // len(rows)))
-        bodies.append(bar_chart(list(rows.values()), values.reshape(-1)[list(rows)], span, panels.width, row)[0])
+        bodies.append(bar_chart(list(rows.values()), values.reshape(-1)[list(rows)], axis, panels.width, row)[0])
     ranges = measure_form(form)
     return Figure(panels.join(bodies), ["One value for each token.", *non_finite(ranges.nan, ranges.inf)])
 
@@ -91,23 +107,21 @@ def draw_top_classes(form: Form, labels: Sequence[str], options: GridOptions) ->
     return Figure(panels.join(bodies), [*notes, *non_finite(ranges.nan, ranges.inf)])
 
 
-def bar_chart(
-    texts: Sequence[str], values: Floats, span: tuple[float, float], width: int, row: int = ROW
-) -> tuple[Canvas, int]:
-    """Bars from zero, each with its text and value, and the x at which the plot begins."""
+def bar_chart(texts: Sequence[str], values: Floats, axis: Axis, width: int, row: int = ROW) -> tuple[Canvas, int]:
+    """Bars, each with its text and value, and the x at which the plot begins."""
     canvas = Canvas()
     labels = [lettering.line(text, room=width * 2 // 5) for text in texts]
     left = max(label.shape[1] for label in labels) + 8
     room = max(8, width - left - _VALUE)
-    zero = left + place(0, *span, room)
+    zero = left + place(axis.base, axis.low, axis.high, room)
     for index, (label, value) in enumerate(zip(labels, values.tolist(), strict=True)):
         y, inset = index * row, (row - label.shape[0]) // 2
         canvas.put(left - 8 - label.shape[1], y + inset, label)
         mark = colours.FAINT if math.isfinite(value) else colours.NAN if math.isnan(value) else colours.INF
         canvas.fill(left, y + 2, room + 1, row - 4, mark)
         if math.isfinite(value):
-            start, end = sorted((zero, left + place(value, *span, room)))
-            canvas.fill(start, y + 2, end - start + 1, row - 4, colours.WARM if value > 0 else colours.COOL)
+            start, end = sorted((zero, left + place(value, axis.low, axis.high, room)))
+            canvas.fill(start, y + 2, end - start + 1, row - 4, colours.WARM if value > axis.base else colours.COOL)
         text = f"{value:.0f}" if value.is_integer() and abs(value) < 1e7 else number_text(value)
         canvas.write(left + room + 7, y + inset, text, lettering.BODY, room=_VALUE - 7)
     canvas.fill(zero, 0, 1, len(labels) * row, colours.MUTED)
@@ -129,7 +143,7 @@ def _label(channel: int, labels: Sequence[str] | None) -> str:
     return labels[channel] if labels and 0 <= channel < len(labels) else str(channel)
 
 
-def _span(values: Floats, options: GridOptions) -> tuple[float, float]:
-    wanted = options.get("scale", "layer")
-    finite = values[np.isfinite(values)]
-    return (float(finite.min(initial=0)), float(finite.max(initial=0))) if isinstance(wanted, str) else wanted
+def middle(scores: Floats) -> float:
+    """Where the bars of the top scores start. From zero, the best of negative scores would have the shortest bar."""
+    finite = np.sort(scores[np.isfinite(scores)])
+    return float(finite[(len(finite) - 1) // 2]) if len(finite) > 1 else 0.0

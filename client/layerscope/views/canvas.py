@@ -10,6 +10,9 @@ from layerscope.views import lettering
 from layerscope.views.colours import PAPER, RULE, Pixels, true_colours
 from layerscope.views.encoding import require_fit
 
+MAX_TILES = 100_000
+"""A grid lists no more, so that its description fits in one gRPC message."""
+
 
 class Tiles(NamedTuple):
     """The per-tile fields of a `Grid`. They broadcast against each other."""
@@ -79,7 +82,9 @@ class Canvas:
         moved = [np.broadcast_arrays(np.add(tiles.x, x), np.add(tiles.y, y), *tiles[2:]) for x, y, tiles in self._tiles]
         dtypes = ("int64", "int64", "int64", "int64", "float64", "float64", "bool")
         columns = zip(Tiles._fields, dtypes, zip(*moved, strict=True), strict=True)
-        return self._geometry | {name: np.concatenate(parts, axis=None, dtype=dtype) for name, dtype, parts in columns}
+        return self._geometry | {
+            name: np.concatenate(parts, axis=None, dtype=dtype)[:MAX_TILES] for name, dtype, parts in columns
+        }
 
     def pixels(self, cmap: str) -> Pixels:
         """Palette entries, unless something was put in true colours."""

@@ -17,7 +17,7 @@ NAN, INF, DEAD, RULE, FAINT, COOL, WARM = range(PAPER + SHADES, PAPER + SHADES +
 MUTED = PAPER + 9
 
 _PAPER_TO_INK = "ffffff 14181f"
-_MARKS = "00ff00 00ffff d5d8dc b4b9c0 f1f2f4 3b7bb8 d1452f"
+_MARKS = "00ff00 ff00ff d5d8dc b4b9c0 f1f2f4 3b7bb8 d1452f"
 
 # Evenly spaced stops. The first five are by van der Walt, Smith, Firing and Nuñez et al., the next three are
 # Cynthia Brewer's ColorBrewer schemes, and coolwarm is Kenneth Moreland's.

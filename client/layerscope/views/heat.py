@@ -7,7 +7,7 @@ import numpy as np
 
 from layerscope.options import GridOptions
 from layerscope.views import colours, lettering
-from layerscope.views.canvas import Canvas, Tiles
+from layerscope.views.canvas import MAX_TILES, Canvas, Tiles
 from layerscope.views.colours import Pixels
 from layerscope.views.form import Form
 from layerscope.views.page import Figure, Note, health
@@ -15,13 +15,13 @@ from layerscope.views.panels import Panels
 from layerscope.views.ranges import Ranges, choose, measure, measure_form
 from layerscope.views.resample import ceil_div, extremes, folded, stretch
 from layerscope.views.scale import fit
+from layerscope.views.text import number_text
 from layerscope.views.tiles import describe
 
 _LINE = lettering.line_height(lettering.SMALL)
 _TOP = _LINE + 4
 _NUMBERS = 54
 """The room for row numbers."""
-_MOST_TILES = 8192
 
 
 def draw_tokens(form: Form, options: GridOptions) -> Figure:
@@ -39,7 +39,7 @@ def draw_tokens(form: Form, options: GridOptions) -> Figure:
 
     tall = min(panels.tallest, 4 * panels.height) if form.tokens else panels.height
     step = ceil_div(length, tall - _TOP)
-    zoom = (max(1, min((tall - _TOP) // length, max(_LINE + 2, min(48, 400 // length)))), room // len(shown))
+    zoom = (max(1, min((tall - _TOP) // length, max(_LINE + 2, min(32, 400 // length)))), room // len(shown))
     if step > 1:
         notes.append(f"Each row is the greatest magnitude among {step} tokens.")
     bodies = []
@@ -81,7 +81,7 @@ def draw_matrix(form: Form, options: GridOptions) -> Figure:
         notes.append(f"Each cell is the greatest magnitude in a block of {steps[0]}×{steps[1]}.")
     rows, columns = values.shape[1:]
     scale = fit(values, measure(values), np.arange(rows), options)
-    across = min(room // columns, max(tall // rows, ceil_div(room // 2, columns)))
+    across = min(room // columns, 120)
     zoom = (min(tall // rows, max(across, ceil_div(240, rows))), across)
 
     bodies = []
@@ -94,7 +94,7 @@ def draw_matrix(form: Form, options: GridOptions) -> Figure:
         numbers = form.channels[order[starts]].tolist()
         body = heat_map(entries, zoom, _NUMBERS, numbers, range(0, length, steps[1]))
         if dead.any():  # Thin grey rows are easy to miss, and a block may hold dead and live rows.
-            marks = np.where(np.logical_or.reduceat(dead, starts), colours.WARM, colours.PAPER).astype(np.uint8)
+            marks = np.where(np.logical_or.reduceat(dead, starts), colours.MUTED, colours.PAPER).astype(np.uint8)
             body.put(_NUMBERS + columns * zoom[1] + 2, _TOP, stretch(marks[:, None], rows * zoom[0], 6))
         if steps[0] == 1:
             facts = describe(form, ranges, sample, order)
@@ -116,7 +116,7 @@ def draw_vector(form: Form, options: GridOptions) -> Figure:
     values = extremes(form.values.reshape(len(form.values), 1, total), 1, step)
     count = values.shape[-1]
     scale = fit(values, measure(values), np.arange(1), options)
-    columns = min(options.get("columns", fold_columns(count, 1.6)), count, room)
+    columns = min(options.get("columns", fold_columns(count, 2.5 if count < 400 else 1.6)), count, room)
     zoom = max(1, min(room // columns, panels.tallest // ceil_div(count, columns), 96))
     notes: list[Note] = [f"{total:,} values, {columns * step:,} to a row."]
     if step > 1:
@@ -127,7 +127,10 @@ def draw_vector(form: Form, options: GridOptions) -> Figure:
         entries = folded(scale.paint(sample_values)[0], columns, colours.PAPER)
         starts, offsets = range(0, total, columns * step), range(0, columns * step, step)
         body = heat_map(entries, (zoom, zoom), _NUMBERS, starts, [f"+{offset}" for offset in offsets])
-        if total <= _MOST_TILES and step == 1:
+        for index, value in enumerate(sample_values[0].tolist() if zoom >= 50 else ()):
+            x, y = _NUMBERS + index % columns * zoom, _TOP + (index // columns + 1) * zoom
+            body.write(x + 2, y - _LINE, f" {number_text(value)} ", lettering.TINY, room=zoom - 5)
+        if total * len(values) <= MAX_TILES and step == 1:
             row, column = np.divmod(np.arange(total), columns)
             facts = describe(form, ranges, sample, np.arange(total))
             body.record(facts._replace(x=_NUMBERS + column * zoom, y=_TOP + row * zoom), zoom, zoom, columns)
@@ -150,9 +153,9 @@ def heat_map(
     """Cells of `zoom` pixels from (`left`, `_TOP`), with as many of the labels as there is room for."""
     canvas = Canvas()
     pixels = stretch(entries, entries.shape[0] * zoom[0], entries.shape[1] * zoom[1])
-    if zoom[0] >= _LINE:
+    if zoom[0] >= 24:
         pixels[zoom[0] - 1 : -1 : zoom[0]] = colours.PAPER
-        if zoom[1] >= _LINE:
+        if zoom[1] >= 24:
             pixels[:, zoom[1] - 1 : -1 : zoom[1]] = colours.PAPER
     canvas.framed(left, _TOP, pixels)
     for index in range(0, len(rows), 1 if zoom[0] >= _LINE else _round_step(3 * _LINE / zoom[0])):

@@ -82,7 +82,7 @@ def _plot(stats: Stats, width: int, height: int, size: int) -> Canvas:
     canvas.fill(0, height, width, 1, colours.MUTED)
 
     low, high = float(stats.edges[0]), float(stats.edges[-1])
-    ticks = round_ticks(low, high, max(2, width // 80))
+    ticks = round_ticks(low, high, max(2, width // (5 * size + 10)))
     free = 0
     for tick, text in zip(ticks, tick_texts(ticks), strict=True):
         label, at = lettering.line(text, size, muted=True, room=width), place(tick, low, high, width - 1)
@@ -124,4 +124,4 @@ def _count_ticks(stats: Stats) -> list[int]:
     peak = int(stats.counts.max(initial=0))
     if _is_log(stats):
         return [10**power for power in range(len(str(peak)))]
-    return [int(tick) for tick in round_ticks(0, peak, 5) if float.is_integer()] if peak else []
+    return [int(tick) for tick in round_ticks(0, peak, 5) if float(tick).is_integer()] if peak else []

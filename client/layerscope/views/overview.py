@@ -8,7 +8,7 @@ from PIL import Image
 
 from layerscope.options import GridOptions
 from layerscope.views import colours, lettering
-from layerscope.views.bars import MOST_BARS, bar_chart, class_text, greatest
+from layerscope.views.bars import MOST_BARS, Axis, bar_chart, class_text, greatest, middle
 from layerscope.views.canvas import Canvas, in_rows
 from layerscope.views.colours import Pixels
 from layerscope.views.default import input_photos
@@ -19,13 +19,13 @@ from layerscope.views.ranges import Ranges, choose, measure, measure_form
 from layerscope.views.resample import Floats, averaged, ceil_div, evenly, extremes, folded, stretch
 from layerscope.views.scale import Scale, fit
 from layerscope.views.subject import Subject
-from layerscope.views.text import count_text, number_text, shape_text
+from layerscope.views.text import count_text, range_text, shape_text
 from layerscope.views.tiles import struck_out
 
 _MOST_TILES = 6
 _SIDE = 128
 """The most pixels of a side that a panel keeps."""
-_GAP = 14
+_GAP = 20
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,12 @@ class Panel:
     """Each with its label. None for a dead channel."""
     strip: Pixels | None = None
     bars: tuple[list[str], Floats] | None = None
+    base: float = 0
+    """Where the bars start."""
     nan: int = 0
     inf: int = 0
     guessed: bool = False
-    sample: int = 0
+    samples: tuple[int, ...] = (0,)
 
 
 def make_panel(subject: Subject, options: GridOptions) -> Panel:
@@ -51,10 +53,10 @@ def make_panel(subject: Subject, options: GridOptions) -> Panel:
     if subject.values.size == 0:
         return replace(panel, reach="empty")
     form = arrange(subject)
-    tokens = form.tokens[:1] if form.tokens else None
-    form = replace(form, values=form.values[:1], samples=form.samples[:1], tokens=tokens)
+    form = replace(form, values=form.values[:_MOST_TILES], samples=form.samples[:_MOST_TILES])
     ranges = measure_form(form)
-    panel = replace(panel, nan=ranges.nan, inf=ranges.inf, guessed="?" in subject.layout, sample=int(form.samples[0]))
+    panel = replace(panel, nan=ranges.nan, inf=ranges.inf, guessed="?" in subject.layout)
+    panel = replace(panel, samples=tuple(form.samples.tolist()))
     if form.kind == "maps":
         return _with_tiles(panel, subject, form, ranges, options)
     values = form.values[0, :, 0, 0]
@@ -63,7 +65,9 @@ def make_panel(subject: Subject, options: GridOptions) -> Panel:
     if form.kind in ("vector", "tokens") and (subject.labels or (form.kind == "vector" and len(values) <= MOST_BARS)):
         top = greatest(values[:, -1], min(4, len(values)))
         bars = [class_text(channel, subject.labels) for channel in form.channels[top]], values[top, -1]
-        return replace(panel, bars=bars, reach="last token" if form.kind == "tokens" else "greatest")
+        return replace(
+            panel, bars=bars, base=middle(values[:, -1]), reach="greatest" + ", last token" * (form.kind == "tokens")
+        )
     values = values.T if form.kind in ("vector", "tokens") else values
     longest = 8192 if form.kind == "vector" else 2 * _SIDE
     values = extremes(values, ceil_div(len(values), _SIDE // 2), ceil_div(values.shape[1], longest))[None, None]
@@ -81,26 +85,31 @@ def _with_tiles(panel: Panel, subject: Subject, form: Form, ranges: Ranges, opti
     values = form.values[:, shown, form.values.shape[2] // 2]
     values = averaged(values, ceil_div(max(values.shape[2:]), _SIDE))
     scale = fit(values, ranges, shown, options)
+    painted = [scale.paint(sample) for sample in values]
+    suffixes = [f" · s{sample}" * (len(values) > 1) for sample in form.samples]
     tiles: list[tuple[str, Pixels | None]] = [
-        (str(channel) if channel >= 0 else "", None if dead else tile)
-        for channel, dead, tile in zip(form.channels[shown], ranges.dead[0, shown], scale.paint(values[0]), strict=True)
+        (f"{channel if channel >= 0 else ''}{suffix}", None if ranges.dead[sample, at] else painted[sample][index])
+        for index, (at, channel) in enumerate(zip(shown, form.channels[shown], strict=True))
+        for sample, suffix in enumerate(suffixes)
     ]
     if (photos := input_photos(subject, form)) is not None:
         step = ceil_div(max(photos.shape[1:3]), 2 * _SIDE)
-        tiles.insert(0, ("image", photos[0, ::step, ::step].copy()))
-    return replace(panel, tiles=tiles, cmap=scale.cmap, reach=_reach(scale))
+        tiles[:0] = [
+            (f"image{end}", photo[::step, ::step].copy()) for end, photo in zip(suffixes, photos, strict=False)
+        ]
+    return replace(panel, tiles=tiles[:_MOST_TILES], cmap=scale.cmap, reach=_reach(scale))
 
 
 def _reach(scale: Scale) -> str:
-    low, high = float(scale.low[0]), float(scale.high[0])
     if len(scale.low) > 1:
         return ""
-    return f"±{number_text(high)}" if low == -high != 0 else f"{number_text(low)} to {number_text(high)}"
+    return range_text(scale.low[0], scale.high[0]) + " √" * (scale.curve != "linear")
 
 
 def draw_sheet(panels: Sequence[Panel], options: GridOptions) -> tuple[Heading, Figure]:
     total, room = len(panels), body_width(options)
-    ideal, count = (480, 6) if total <= 14 else (232, 3) if total <= 240 else (184, 5)
+    samples = max((panel.samples for panel in panels), key=len, default=(0,))
+    ideal, count = (480, 6) if total <= 14 or len(samples) > 1 else (232, 3) if total <= 240 else (184, 5)
     columns = min(options.get("columns", max(1, round(room / ideal))), max(1, room // 90))
     width = (room + _GAP) // columns - _GAP
     count = min(_MOST_TILES, max(count, width // 100))
@@ -112,7 +121,9 @@ def draw_sheet(panels: Sequence[Panel], options: GridOptions) -> tuple[Heading, 
         else "In order, row by row."
     ]
     if isinstance(options.get("scale", "layer"), str) and options.get("scale") != "channel":
-        notes.append("Outliers are clipped by percentile.")
+        notes.append("Outliers are clipped by percentile; √ marks a square-root scale.")
+    if len(samples) > 1:
+        notes.append("A layer with no feature maps shows the first sample alone.")
     if total > most:
         notes.append(f"{most:,} evenly spaced layers of {total:,}.")
     if guessed := sum(panel.guessed for panel in panels):
@@ -123,7 +134,7 @@ def draw_sheet(panels: Sequence[Panel], options: GridOptions) -> tuple[Heading, 
     body = _legend(panels, room)
     cells = [_cell(panel, width, side, count) for panel in kept]
     body.nest(0, body.height + 10, in_rows(cells, columns, width + _GAP, 10))
-    details = count_text(total, "layer") + (f" · sample {panels[0].sample}" if panels and panels[0].sample else "")
+    details = count_text(total, "layer") + f" · sample {', '.join(map(str, samples))}" * (samples != (0,))
     return Heading("overview", details, any(panel.heading.untrained for panel in panels)), Figure(body, notes)
 
 
@@ -154,10 +165,9 @@ def _cell(panel: Panel, width: int, side: int, count: int) -> Canvas:
     if panel.strip is not None:
         cell.framed(1, y, colours.true_colours(stretch(panel.strip, side, width - 2), panel.cmap))
     if panel.bars is not None:
-        texts, values = (part[: max(1, side // 18)] for part in panel.bars)
-        finite = np.nan_to_num(values, posinf=0, neginf=0)
-        span = min(0.0, float(finite.min())), max(0.0, float(finite.max()))
-        cell.nest(0, y, bar_chart(list(texts), np.asarray(values), span, width, 18)[0])
+        (texts, values), rows = panel.bars, max(1, side // 18)
+        axis = Axis.fit(values, panel.base, {})
+        cell.nest(0, y, bar_chart(texts[:rows], values[:rows], axis, width, 18)[0])
     for index, (label, tile) in enumerate(panel.tiles[:count]):
         x = 1 + index * (width - side - 2) // (count - 1)
         pixels = struck_out(side, side) if tile is None else _fill_square(tile, side, panel.cmap)

@@ -141,8 +141,9 @@ def _colour_bar(scale: Scale, width: int) -> Canvas:
     ticks = scale.ticks
     while len(ticks) > 2 and max(map(len, ticks)) * 7 * len(ticks) > width:
         ticks = ticks[::2]
+    size = lettering.SMALL if len(ticks) <= 3 else lettering.TINY
     for index, text in enumerate(ticks):
         at = index / (len(ticks) - 1)
         canvas.fill(round(at * (width - 1)), 13, 1, 3, colours.RULE)
-        canvas.write(round(at * width), 16, text, align=at if at in (0, 1) else 0.5, room=width // 2)
+        canvas.write(round(at * width), 16, text, size, align=at if at in (0, 1) else 0.5, room=width // 2)
     return canvas

@@ -52,7 +52,7 @@ def fit(values: Floats, ranges: Ranges, shown: Ints, options: GridOptions, *, pl
         lows, highs = np.nan_to_num(lows), np.nan_to_num(highs)
         peaks = np.maximum(-lows, highs)
         cmap = options.get("cmap", DIVERGING if signed else SEQUENTIAL)
-        own = ("Each channel has its own scale.",)
+        own = ("No shared scale: each spans its own range.",)
         if signed:
             return Scale(-peaks, peaks, cmap, ("-peak", "0", "peak"), own, broken)
         return Scale(lows, highs, cmap, ("min", "max"), own, broken)

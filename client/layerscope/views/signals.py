@@ -53,9 +53,10 @@ def _plot(signal: Floats, low: float, high: float, height: int, width: int) -> P
     if len(signal) < width:
         signal = np.interp(np.linspace(0, len(signal) - 1, width), range(len(signal)), signal)
     ends = stretch(np.array(envelope(signal, ceil_div(len(signal), width), 0)), 2, width)
-    bottom, top = quantise(ends, np.array([low]), np.array([high]), height).astype(int)
+    joined = np.where(np.isfinite(ends), ends, np.nan)
     # Reach to the previous column, so that the line has no gaps.
-    bottom[1:], top[1:] = np.minimum(bottom[1:], top[:-1]), np.maximum(top[1:], bottom[:-1])
+    joined[:, 1:] = np.fmin(joined[0, 1:], joined[1, :-1]), np.fmax(joined[1, 1:], joined[0, :-1])
+    bottom, top = quantise(joined, np.array([low]), np.array([high]), height).astype(int)
     rows = np.arange(height)[::-1, None]
     pixels = np.full((height, width), colours.PAPER, np.uint8)
     if low < 0 < high:

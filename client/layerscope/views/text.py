@@ -19,6 +19,11 @@ def number_text(x: float, digits: int = 3) -> str:
     return f"{mantissa}e{int(exponent)}" if exponent else mantissa
 
 
+def range_text(low: float, high: float) -> str:
+    """`±3.2` or `0 to 7.5`."""
+    return f"±{number_text(high)}" if low == -high != 0 else f"{number_text(low)} to {number_text(high)}"
+
+
 def count_text(count: int, noun: str) -> str:
     """`1 channel`, `2,048 channels`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -16,7 +16,7 @@ from layerscope.views.ranges import Ranges, choose, measure_form
 from layerscope.views.resample import Ints, averaged, ceil_div, evenly, mosaic, square_columns, stretch, within
 from layerscope.views.scale import Scale, fit
 from layerscope.views.subject import Subject
-from layerscope.views.text import number_text
+from layerscope.views.text import range_text
 
 _GAP = 4
 _SMALLEST = 32
@@ -38,7 +38,9 @@ def draw_tiles(subject: Subject, form: Form, options: GridOptions, photos: Pixel
     """Every channel that fits, beside each sample's photo if there are any."""
     ranges = measure_form(form)
     coloured = subject.layout == "CIHW" and form.values.shape[2] == 3 and "cmap" not in options
-    planes, notes = (np.arange(3), _IN_COLOUR.copy()) if coloured else _planes(subject, form)
+    planes, notes = _planes(subject, form)
+    if coloured:
+        notes = ["A tile is one filter, with its three inputs as red, green and blue."]
     panels = Panels.plan(form.samples, options, narrowest=110)
     photo_size = (0, 0) if photos is None else within(photos.shape[1:3], panels.height, (panels.width - 12) // 2)
     indent = 0 if photos is None else photo_size[1] + 12
@@ -51,7 +53,9 @@ def draw_tiles(subject: Subject, form: Form, options: GridOptions, photos: Pixel
     values = averaged(values if len(planes) == values.shape[2] else values[:, :, planes], plan.step)
     if plan.step > 1:
         notes.append(f"Averaged over blocks of {plan.step}×{plan.step}.")
-    scale = fit(values, ranges, shown, {**options, "cmap": "gray"} if coloured else options, plain=coloured)
+    # On a shared scale, all but a few first-layer filters are grey smudges.
+    colouring: GridOptions = {"scale": "channel", **options, "cmap": "gray"} if coloured else options
+    scale = fit(values, ranges, shown, colouring, plain=coloured)
 
     bodies = []
     for sample, sample_values in enumerate(values):
@@ -67,9 +71,6 @@ def draw_tiles(subject: Subject, form: Form, options: GridOptions, photos: Pixel
         body.nest(indent, 0, sheet)
         bodies.append(body)
     return Figure(panels.join(bodies), [*choice, *notes, *scale.notes, *health(ranges, form.noun)], scale)
-
-
-_IN_COLOUR: list[Note] = ["The three input channels are red, green and blue."]
 
 
 def describe(form: Form, ranges: Ranges, sample: int, shown: Ints) -> Tiles:
@@ -150,9 +151,9 @@ def tile_sheet(tiles: Pixels, columns: int, facts: Tiles, room: int = 0, scale: 
     last = max(width, labels.shape[2]) + 2
     canvas.put(0, 0, sheet.reshape(rows * down, columns * across, *tiles.shape[3:])[:, : (columns - 1) * across + last])
     x, y = column * across + 1, row * down + top
-    if scale is not None and len(scale.low) > 1 and width >= 110:
+    if scale is not None and len(scale.low) > 1 and width >= 100:
         for index, (low, high) in enumerate(zip(scale.low, scale.high, strict=True)):
-            text = f"±{number_text(high)}" if low == -high != 0 else f"{number_text(low)} to {number_text(high)}"
+            text = range_text(low, high)
             room = width - labels.shape[2] - 4
             canvas.write(int(x[index]) + width, int(y[index]) - top, text, size, align=1, muted=True, room=room)
     canvas.record(facts._replace(x=x, y=y), width, height, columns)
@@ -163,7 +164,8 @@ def struck_out(height: int, width: int) -> Pixels:
     """The mark of a dead channel."""
     tile = np.full((height, width), colours.DEAD, np.uint8)
     along = np.linspace(0, 1, max(height, width))
-    tile[((1 - along) * (height - 1)).round().astype(int), (along * (width - 1)).round().astype(int)] = colours.MUTED
+    rows, columns = ((along * (length - 1)).round().astype(int) for length in (height, width))
+    tile[rows, columns] = tile[rows[::-1], columns] = colours.RULE
     return tile
 
 
