@@ -71,6 +71,7 @@ class LibraryRecipe:
     mean: Sequence[float] = (0.0,)
     std: Sequence[float] = (1.0,)
     mode: str = "RGB"
+    bgr: bool = False
 
     def __call__(self, images: Sequence[Image.Image]) -> Feed:
         for image in images:
@@ -78,10 +79,15 @@ class LibraryRecipe:
         return self.feed([image.convert(self.mode) for image in images])
 
     def pixels(self, batch: torch.Tensor) -> NDArray[np.uint8]:
-        return true_colours(batch, self.mean, self.std)
+        colours = true_colours(batch, self.mean, self.std)
+        return colours[..., ::-1].copy() if self.bgr else colours
 
     def __str__(self) -> str:
         return self.description
+
+
+def blank_image() -> Image.Image:
+    return Image.new("RGB", (224, 224))
 
 
 def stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:

@@ -1,13 +1,18 @@
 """A model with everything that is needed to feed it and to read its output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+
+from layerscope_models.errors import BadInput, TooLarge
+
+Activation = Literal["softmax", "sigmoid", "exp", "none"]
+Predicts = Literal["classes", "next_token", "next_decoder_token", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,25 @@ class SoundRecipe(Protocol):
 
 
 @dataclass(frozen=True)
+class TokenLimits:
+    """What one argument of token ids may hold. On CUDA an id out of range would take the whole device down."""
+
+    vocabulary: int | None = None
+    length: int | None = None
+
+    def check(self, name: str, ids: torch.Tensor) -> None:
+        if self.length and ids.ndim and ids.shape[-1] > self.length:
+            raise TooLarge(f"{name} has {ids.shape[-1]} tokens and the model takes {self.length}: shorten it")
+        if self.vocabulary and ids.numel():
+            for value in map(int, ids.long().aminmax()):
+                if not 0 <= value < self.vocabulary:
+                    raise BadInput(
+                        f"{name} holds the id {value}, and the model knows 0 to {self.vocabulary - 1}: "
+                        "use the model's own tokenizer, or send text"
+                    )
+
+
+@dataclass(frozen=True)
 class LoadedModel:
     module: torch.nn.Module
     spec: str
@@ -52,3 +76,16 @@ class LoadedModel:
     labels: Sequence[str] | None = None
     example: Callable[[], Feed] | None = None
     """Makes a valid blank batch of one, where the loader knows how."""
+    predicts: Predicts | None = None
+    """None where only the output's shape can tell."""
+    activation: Activation | None = None
+    """What turns the output into probabilities. None where only the output's values can tell."""
+    limits: Mapping[str | int, TokenLimits] = field(default_factory=dict)
+    """By the keyword or the position of an argument."""
+
+    def check(self, feed: Feed) -> None:
+        """Refuses token ids that the model cannot take."""
+        arguments: list[tuple[str | int, Any]] = [*enumerate(feed.args), *feed.kwargs.items()]
+        for key, value in arguments:
+            if key in self.limits and isinstance(value, torch.Tensor) and not value.is_floating_point():
+                self.limits[key].check(key if isinstance(key, str) else "the input", value)
