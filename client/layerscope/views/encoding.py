@@ -6,6 +6,7 @@ import struct
 import numpy as np
 from isal import isal_zlib
 from PIL import Image
+from simplejpeg import encode_jpeg
 
 from layerscope.errors import LimitExceeded
 from layerscope.views.colours import Pixels
@@ -32,18 +33,20 @@ def encode(pixels: Pixels, format: str, palette: Pixels | None = None) -> bytes:
     require_fit(pixels.shape[1], pixels.shape[0], format)
     if format == "png":
         return _png(pixels, palette)
-    image = Image.fromarray(pixels)
     if pixels.ndim == 2 and palette is not None:
-        image.putpalette(palette.tobytes())
-        image = image.convert("RGB")
+        pixels = palette.take(pixels, axis=0)
+    if format == "jpeg":
+        return _jpeg(np.ascontiguousarray(pixels))
     file = io.BytesIO()
-    if format == "webp":
-        image.save(file, format, lossless=True, method=0, quality=25)
-    elif image.mode == "L":
-        image.save(file, format)
-    else:
-        image.save(file, format, quality=90, subsampling=0)  # Small text and one-pixel marks need all the chroma.
+    Image.fromarray(pixels).save(file, format, lossless=True, method=0, quality=25)
     return file.getvalue()
+
+
+def _jpeg(pixels: Pixels) -> bytes:
+    """Pillow holds the GIL while it writes a JPEG to memory, which would stall the pass."""
+    if pixels.ndim == 2:
+        return bytes(encode_jpeg(pixels[..., None], 75, "GRAY"))
+    return bytes(encode_jpeg(pixels, 90, "RGB", "444"))  # Small text and one-pixel marks need all the chroma.
 
 
 def _png(pixels: Pixels, palette: Pixels | None) -> bytes:

@@ -14,6 +14,7 @@ from layerscope.views.panels import Panels
 from layerscope.views.ranges import measure_form, tame
 from layerscope.views.resample import Floats, stretch, within
 from layerscope.views.scale import quantise
+from layerscope.views.text import count_text
 from layerscope.views.tiles import tile_sheet
 
 _FIT = 4096
@@ -26,7 +27,7 @@ def draw_pca(form: Form, photos: Pixels | None, options: GridOptions) -> Figure:
     samples, channels, _, height, width = form.values.shape
     points = np.moveaxis(tame(form.values, ranges)[0], 1, -1).reshape(-1, channels)
     finite = np.isfinite(form.values).all(axis=1).reshape(-1)
-    scores, shares, damped = _components(points, finite)
+    scores, shares, outliers = _components(points, finite)
     low, high = np.percentile(scores[:, finite] if finite.any() else scores, [1, 99], axis=1)
     pixels = quantise(scores, low, high, 256).T.copy()
     pixels[~finite] = colours.palette()[colours.INF]
@@ -43,7 +44,7 @@ def draw_pca(form: Form, photos: Pixels | None, options: GridOptions) -> Figure:
     notes: list[Note] = [
         f"Principal components of {channels:,} channels: red holds {red} of the variance, green {green}, blue {blue}.",
         "Each is clipped at its 1st and 99th percentile.",
-        *[f"{damped:,} outlying positions took no part in the fit."] * (damped > 0),
+        *[f"{count_text(outliers, 'outlying position')} took no part in the fit."] * (outliers > 0),
     ]
     return Figure(panels.join(bodies), [*notes, *non_finite(ranges.nan, ranges.inf)])
 
