@@ -2,13 +2,14 @@
 
 import io
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, UnidentifiedImageError
 
-from layerscope_models.errors import BadInput, TooLarge, cause
+from layerscope_models.errors import BadInput, Missing, TooLarge, cause
 
 MAX_PIXELS = 80_000_000
 
@@ -60,7 +61,11 @@ def image_from_pixels(array: NDArray[Any], name: str, *, max_pixels: int = MAX_P
 
 def _open(data: bytes | memoryview, name: str) -> Image.Image:
     if bytes(data[4:8]) == b"ftyp" and bytes(data[8:12]) in _HEIC_BRANDS and b"avif" not in bytes(data[12:40]):
-        raise BadInput(f"the image {name!r} is HEIC, which is not read: export it as JPEG")
+        if find_spec("pillow_heif") is None:
+            raise Missing(f"the image {name!r} is HEIC: send a JPEG, or pip install 'layerscope[heic]' on the server")
+        from pillow_heif import HeifImageFile
+
+        return HeifImageFile(io.BytesIO(data))
     Image.preinit()
     common = tuple(each for each in _FORMATS if each in Image.OPEN)
     with suppress(UnidentifiedImageError):  # The other plugins take a while to import.

@@ -75,8 +75,8 @@ def _build(name: str, config: ModelConfig, where: dict[str, Any]) -> LoadedModel
 
 def _model_class(settings: Any, spec: str) -> Any:
     if not settings.architectures:
-        kind = transformers.MODEL_MAPPING[type(settings)]
-        return kind[0] if isinstance(kind, tuple) else kind
+        bare = transformers.MODEL_MAPPING[type(settings)]
+        return bare[0] if isinstance(bare, tuple) else bare
     name = settings.architectures[0]
     kind = getattr(transformers, name, None)
     if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):

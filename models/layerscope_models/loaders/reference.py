@@ -1,5 +1,6 @@
 """`lenet`, `lenet-sigmoid`, `alexnet` and `nin`."""
 
+import inspect
 from pathlib import Path
 
 from safetensors.torch import load_file
@@ -8,7 +9,7 @@ from layerscope_models.config import ModelConfig
 from layerscope_models.errors import BadInput, Missing, nearest
 from layerscope_models.image_recipe import blank_image
 from layerscope_models.loaded import LoadedModel
-from layerscope_models.loaders.weights import UNTRAINED, fill
+from layerscope_models.loaders.weights import UNTRAINED, build_to_fit, fill
 from layerscope_models.reference import REFERENCES
 
 _LENET = Path(__file__).parents[1] / "weights" / "lenet.safetensors"
@@ -21,10 +22,10 @@ def load(name: str, config: ModelConfig) -> LoadedModel:
             "torchvision:NAME, timm:NAME, hf:NAME, file.py:Factory or package.module:Factory"
         )
     reference = REFERENCES[name]
-    module = reference.build(**config.args)
-    own_classes = reference.labels and config.args.get("num_classes") in (None, len(reference.labels))
+    default = inspect.signature(reference.build).parameters["num_classes"].default
+    module, classes = build_to_fit(reference.build, config, default)
     if name == "lenet" and config.weights is None:
-        if not own_classes:
+        if classes != default:
             raise BadInput("lenet's own weights have 10 classes: add --weights FILE or --weights none")
         module.load_state_dict(load_file(_LENET))
         weights = "trained on MNIST"
@@ -36,8 +37,8 @@ def load(name: str, config: ModelConfig) -> LoadedModel:
         weights,
         untrained=weights == UNTRAINED,
         image=reference.recipe,
-        labels=reference.labels if own_classes else None,
+        labels=reference.labels if classes == default else None,
         example=lambda: reference.recipe([blank_image()]),
         predicts="classes",
-        activation="sigmoid" if config.args.get("num_classes") == 1 else "softmax",
+        activation="sigmoid" if classes == 1 else "softmax",
     )

@@ -1,5 +1,6 @@
 """`timm:NAME`, with any name that `timm.create_model` takes."""
 
+from functools import partial
 from typing import Any
 
 import huggingface_hub.utils  # noqa: F401  (so that `quiet` finds its progress bars)
@@ -15,7 +16,7 @@ from layerscope_models.image_recipe import LibraryRecipe, describe_scaling, stac
 from layerscope_models.loaded import Feed, LoadedModel
 from layerscope_models.loaders.quiet import quiet
 from layerscope_models.loaders.randomness import Randomness
-from layerscope_models.loaders.weights import UNTRAINED, fill, partly_untrained, unfetched
+from layerscope_models.loaders.weights import UNTRAINED, build_to_fit, fill, partly_untrained, unfetched
 
 
 def load(name: str, config: ModelConfig) -> LoadedModel:
@@ -37,7 +38,7 @@ def load(name: str, config: ModelConfig) -> LoadedModel:
             if random := randomness.random_parameters(module):
                 weights = partly_untrained(weights, random)
         else:
-            module = timm.create_model(name, pretrained=False, **config.args)
+            module, _ = build_to_fit(partial(timm.create_model, name, pretrained=False), config)
             weights = fill(module, config)
     classes = getattr(module, "num_classes", 0)
     data = _data_config(module, config)

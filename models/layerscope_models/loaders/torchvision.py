@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from layerscope_models.errors import BadInput, Missing, nearest
 from layerscope_models.image_recipe import LibraryRecipe, Steps, blank_image, describe_scaling, stack
 from layerscope_models.loaded import Feed, ImageRecipe, LoadedModel
 from layerscope_models.loaders.quiet import quiet
-from layerscope_models.loaders.weights import UNTRAINED, fill, unfetched
+from layerscope_models.loaders.weights import UNTRAINED, build_to_fit, fill, holds, unfetched
 
 
 def load(name: str, config: ModelConfig) -> LoadedModel:
@@ -38,7 +39,8 @@ def load(name: str, config: ModelConfig) -> LoadedModel:
                 raise unfetched(config.spec, error) from error
             weights = str(published)
         else:
-            module = models.get_model(name, **_bare_args(name, published, config) | config.args)
+            build = partial(models.get_model, name, **_bare_args(name, published, config))
+            module, classes = build_to_fit(build, config, len(categories))
             weights = fill(module, config)
     untrained = weights == UNTRAINED
     if hasattr(module, "transform_input"):
@@ -80,6 +82,10 @@ def _bare_args(name: str, published: Any, config: ModelConfig) -> dict[str, Any]
         args["weights_backbone"] = None
     if name in ("googlenet", "inception_v3"):
         args |= {"init_weights": not config.weights_file, "transform_input": _is_file_of(published, config)}
+        if config.weights_file:
+            args["aux_logits"] = holds(config, "aux1" if name == "googlenet" else "AuxLogits")
+    if name.startswith(("deeplabv3_", "fcn_")):
+        args["aux_loss"] = holds(config, "aux_classifier")
     if name.startswith("vit_"):
         args["image_size"] = published.meta["min_size"][0]
     return args
