@@ -451,7 +451,7 @@ global___GridsView = GridsView
 
 @typing.final
 class PredictionView(google.protobuf.message.Message):
-    """Class probabilities, then the class labels. A model that is no classifier gives neither."""
+    """The class labels, then the probabilities. A model that is no classifier gives neither."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -137,6 +137,7 @@ class Result(google.protobuf.message.Message):
     layout: builtins.str
     """A letter for each axis of the reduced tensor, such as "NCHW":
       N batch   C channel or filter   T token   D H W space   L space in one dimension
+      B a batch of something other than samples, such as windows, frames or regions
       I a weight's input channel   X none of these   ? not known
     """
     size: builtins.int

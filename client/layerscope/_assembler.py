@@ -1,0 +1,115 @@
+"""Puts an inspection's messages back together as results. No I/O, so that every client shell can share it."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from layerscope._prediction import Prediction
+from layerscope._summary import decode_summary
+from layerscope.errors import Error, InvalidInput, Unavailable
+from layerscope.results import Origin, Result, Results
+from layerscope.v1 import result_pb2, tensor_pb2
+from layerscope.wire.dtypes import dtype_name, numpy_dtype
+from layerscope.wire.frames import read_parts
+from layerscope.wire.values import decode_grid, decode_stats
+
+
+def decode_origin(start: result_pb2.Start) -> Origin:
+    return Origin(start.source, start.weights, start.untrained)
+
+
+def cut_short() -> Unavailable:
+    return Unavailable("the stream ended before its last message; check that the server is still up, and call again")
+
+
+def _array(kind: tensor_pb2.TensorType, payload: NDArray[np.uint8]) -> NDArray[Any]:
+    dtype, shape = numpy_dtype(dtype_name(kind.dtype)), tuple(kind.shape)
+    if math.prod(shape) * dtype.itemsize != len(payload):
+        raise ValueError("a tensor's size does not fit its shape")
+    return np.ndarray(shape, dtype, payload)
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self.origin: Origin | None = None
+        self.tokens: list[list[str]] = []
+        self._mask: list[list[bool]] = []
+        self._open: result_pb2.Result | None = None
+        self._payload = np.empty(0, np.uint8)
+        self._filled = 0
+        self._labels = b""
+        self._ended = False
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        return np.array(self._mask, np.bool_) if self._mask else None
+
+    def feed(self, message: bytes) -> Iterator[Result]:
+        """The results that `message` completes."""
+        try:
+            for part in read_parts(message):
+                self._take(part)
+                if self._open is not None and self._filled == len(self._payload):
+                    head, self._open = self._open, None
+                    if (value := self._value(head, self._payload)) is not None:
+                        yield Result(head.name, head.probe, value, head.layout)
+        except (DecodeError, ValueError, InvalidInput) as error:
+            raise Error(
+                f"the server sent a malformed message ({error}); check that it is a layerscope server"
+            ) from None
+
+    def finish(self) -> None:
+        if not self._ended:
+            raise cut_short()
+
+    def collect(self, results: Iterable[Result]) -> Results[Any]:
+        values, layouts = {}, {}
+        for result in results:
+            if result.name in values:
+                raise InvalidInput(f"two probes gave {result.name!r}; use inspect(), whose results say which is which")
+            values[result.name], layouts[result.name] = result.value, result.layout
+        return Results(values, layouts, self.origin or Origin(), self.tokens or None, self.mask)
+
+    def _take(self, part: result_pb2.Part | memoryview) -> None:
+        if isinstance(part, memoryview):
+            end = self._filled + len(part)
+            if end > len(self._payload):
+                raise ValueError("data runs past the end of its result")
+            self._payload.data[self._filled : end] = part
+            self._filled = end
+            return
+        if self._open is not None:
+            raise ValueError(f"{self._open.name!r} is incomplete")
+        match part.WhichOneof("kind"):
+            case "result":
+                self._open, self._payload, self._filled = part.result, np.empty(part.result.size, np.uint8), 0
+            case "start":
+                self.origin = decode_origin(part.start)
+            case "prompt":
+                self.tokens.append(list(part.prompt.tokens))
+                self._mask.append(list(part.prompt.mask))
+            case "end":
+                self._ended = True
+
+    def _value(self, head: result_pb2.Result, payload: NDArray[np.uint8]) -> Any:
+        origin = self.origin or Origin()
+        match head.WhichOneof("value"):
+            case "tensor":
+                return _array(head.tensor, payload)
+            case "stats":
+                return decode_stats(head.stats, head.name, origin.untrained)
+            case "grid":
+                return decode_grid(head.grid, payload.tobytes())
+            case "labels":
+                self._labels = payload.tobytes()
+            case "prediction":
+                labels = result_pb2.Labels.FromString(self._labels).labels
+                probabilities = _array(head.prediction.probabilities, payload)
+                return Prediction(probabilities, head.prediction.activation, labels, origin)
+            case "summary":
+                return decode_summary(result_pb2.Summary.FromString(payload.tobytes()), origin)
+        return None

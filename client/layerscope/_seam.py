@@ -1,0 +1,60 @@
+"""The one place where the client reaches the server package, and with it torch."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from layerscope._channel import Channel
+from layerscope._client import Scope
+from layerscope.errors import Unavailable
+from layerscope.views.files import StrPath
+
+if TYPE_CHECKING:
+    from layerscope_server.entry import Server
+
+
+@contextmanager
+def _server_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise Unavailable(
+            f"running models needs the server extra ({error.name} is missing); "
+            'install it with `pip install ".[server]"` in a clone of layerscope, or connect to a server'
+        ) from None
+
+
+def serve(
+    models: Any,
+    *,
+    listen: str | None,
+    config: StrPath | None = None,
+    checkpoints: Sequence[StrPath] = (),
+    **settings: Any,
+) -> "Server":
+    """A running server, with its `address`, `wait()` and `stop()`. The arguments are as for `embedded`."""
+    with _server_extra():
+        from layerscope_server import entry
+    return entry.start(models, listen=listen, config=config, checkpoints=checkpoints, settings=settings)
+
+
+@contextmanager
+def train(name: str, **options: Any) -> Iterator[Any]:
+    """The epochs of a reference network's training, as an iterator."""
+    with _server_extra():
+        from layerscope_server import entry
+    with entry.public_errors():
+        yield entry.training.train(name, **options)
+
+
+def embedded(
+    *models: Any, config: StrPath | None = None, checkpoints: Sequence[StrPath] = (), **settings: Any
+) -> Scope:
+    """Runs the real server in this process, on a private socket, until the scope is closed.
+
+    Each of `models` is a spec of `layerscope serve`, a list of them, or a dict from names to specs, to live
+    `nn.Module`s, or to dicts of the settings that `models.toml` takes (with `module` in place of `spec` for a live
+    one). `settings`, such as `weights=` and `device=`, apply to each. A live module is left as it was found.
+    """
+    server = serve(models, listen=None, config=config, checkpoints=checkpoints, **settings)
+    return Scope(Channel(server.address), server.stop)

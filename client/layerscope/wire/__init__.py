@@ -1,0 +1,1 @@
+"""The wire codec that client and server share. Nothing here does I/O."""

@@ -1,0 +1,73 @@
+"""The data-carrying messages, assembled and taken apart by hand.
+
+protobuf copies a bytes field twice on each end, which halves the throughput. A frame is an ordinary serialised
+`InspectResponse`, and since protobuf merges concatenated messages, joined frames are one too.
+"""
+
+from collections.abc import Iterator
+
+from google.protobuf.message import DecodeError
+
+from layerscope.v1.result_pb2 import Part
+
+MESSAGE_BYTES = 1 << 20
+_FIELD_ONE = 0x0A  # Field 1, length-delimited: `InspectResponse.parts`, `Part.data` and `UploadRequest.data` alike.
+
+
+def _header(length: int) -> bytes:
+    header = bytearray([_FIELD_ONE])
+    while length > 0x7F:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    header.append(length)
+    return bytes(header)
+
+
+def _pieces(data: memoryview) -> Iterator[memoryview]:
+    return (data[start : start + MESSAGE_BYTES] for start in range(0, len(data), MESSAGE_BYTES))
+
+
+def part_frame(part: Part) -> bytes:
+    body = part.SerializeToString()
+    return _header(len(body)) + body
+
+
+def result_frames(head: bytes, payload: memoryview) -> Iterator[bytes]:
+    """Copies `payload` into frames, the first of which begins with the frame `head`."""
+    for piece in _pieces(payload):
+        inner = _header(len(piece))
+        yield b"".join((head, _header(len(inner) + len(piece)), inner, piece))
+        head = b""
+    if head:
+        yield head
+
+
+def upload_messages(data: memoryview) -> Iterator[bytes]:
+    return (b"".join((_header(len(piece)), piece)) for piece in _pieces(data))
+
+
+def _field(message: memoryview, at: int) -> tuple[int, int]:
+    """Where the contents of the length-delimited field whose tag is at `at` begin and end."""
+    length = 0
+    for count, byte in enumerate(message[at + 1 : at + 6]):
+        length |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            start = at + count + 2
+            if start + length <= len(message):
+                return start, start + length
+            break
+    raise DecodeError("a field runs past the end of its message")
+
+
+def read_parts(message: bytes) -> Iterator[Part | memoryview]:
+    """The parts of an `InspectResponse`, with each `data` part as a view of the message."""
+    view, at = memoryview(message), 0
+    while at < len(view):
+        if view[at] != _FIELD_ONE:
+            raise DecodeError("a response holds something other than parts")
+        start, at = _field(view, at)
+        if start < at and view[start] == _FIELD_ONE:
+            first, last = _field(view[:at], start)
+            yield view[first:last]
+        else:
+            yield Part.FromString(message[start:at])

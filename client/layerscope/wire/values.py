@@ -1,0 +1,56 @@
+"""Statistics and pictures, between their dataclasses and their messages."""
+
+import numpy as np
+
+from layerscope.v1 import result_pb2
+from layerscope.views.grid import Grid
+from layerscope.views.stats import Stats
+from layerscope.wire.dtypes import dtype_name, tensor_type
+
+_STATS_NUMBERS = ("count", "nan", "inf", "zeros", "min", "max", "mean", "std")
+_GRID_SCALARS = ("format", "style", "width", "height", "tile_width", "tile_height", "columns", "title")
+_GRID_ARRAYS = {"x": int, "y": int, "samples": int, "channels": int, "low": float, "high": float, "dead": bool}
+
+
+def encode_stats(stats: Stats) -> result_pb2.Stats:
+    return result_pb2.Stats(
+        type=tensor_type(stats.dtype, stats.shape),
+        counts=stats.counts.tolist(),
+        edges=stats.edges.tolist(),
+        channels=stats.channels,
+        dead=stats.dead,
+        **{key: getattr(stats, key) for key in _STATS_NUMBERS},
+    )
+
+
+def decode_stats(message: result_pb2.Stats, name: str, untrained: bool) -> Stats:
+    counted = message.HasField("dead")
+    return Stats(
+        name=name,
+        dtype=dtype_name(message.type.dtype),
+        shape=tuple(message.type.shape),
+        counts=np.fromiter(message.counts, np.int64),
+        edges=np.fromiter(message.edges, np.float64),
+        channels=message.channels if counted else None,
+        dead=message.dead if counted else None,
+        untrained=untrained,
+        **{key: getattr(message, key) for key in _STATS_NUMBERS},
+    )
+
+
+def encode_grid(grid: Grid) -> result_pb2.Grid:
+    """All but the picture itself, which travels as the payload."""
+    return result_pb2.Grid(
+        notes=grid.notes,
+        **{key: getattr(grid, key) for key in _GRID_SCALARS},
+        **{key: getattr(grid, key).tolist() for key in _GRID_ARRAYS},
+    )
+
+
+def decode_grid(message: result_pb2.Grid, data: bytes) -> Grid:
+    return Grid(
+        data=data,
+        notes=tuple(message.notes),
+        **{key: getattr(message, key) for key in _GRID_SCALARS},
+        **{key: np.fromiter(getattr(message, key), kind) for key, kind in _GRID_ARRAYS.items()},
+    )

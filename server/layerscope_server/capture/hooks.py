@@ -1,0 +1,109 @@
+"""The hooks on a model. They hold no state: each hands its call to whichever trace runs on the calling thread."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+from torch import nn
+
+from layerscope_server.capture.tree import Site, Tree
+from layerscope_server.names import Found, call_name, tensors_in, tensors_in_call
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One call of one module."""
+
+    site: Site
+    number: int
+    inputs: Found
+    outputs: Found = field(default_factory=list)
+    leaf: bool = True
+    """It has run no other module. Final once it has returned."""
+
+    @property
+    def name(self) -> str:
+        return call_name(self.site.name, self.number)
+
+
+class Observer(Protocol):
+    def enter(self, call: Call) -> None: ...
+
+    def leave(self, call: Call) -> None: ...
+
+
+class Interrupt(BaseException):
+    """Carries an observer's exception out through the model, past any `except Exception` in its `forward`."""
+
+
+class Trace:
+    """The calls of one pass."""
+
+    def __init__(self, tree: Tree, observer: Observer) -> None:
+        self.tree = tree
+        self.stack: list[Call] = []
+        self.counts: dict[Site, int] = {}
+        self._observer = observer
+
+    def enter(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        number = self.counts.get(site, 0)
+        self.counts[site] = number + 1
+        if self.stack:
+            self.stack[-1].leaf = False
+        call = Call(site, number, tensors_in_call(args, kwargs))
+        self.stack.append(call)
+        try:
+            self._observer.enter(call)
+        except Exception as error:
+            raise Interrupt from error
+
+    def leave(self, site: Site, output: Any) -> None:
+        # Calls above it raised, and the model caught that.
+        while (call := self.stack.pop()).site is not site:
+            pass
+        call.outputs = tensors_in(output)
+        try:
+            self._observer.leave(call)
+        except Exception as error:
+            raise Interrupt from error
+
+
+class _Current(threading.local):
+    trace: Trace | None = None
+
+
+_current = _Current()
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[None]:
+    outer, _current.trace = _current.trace, trace
+    try:
+        yield
+    finally:
+        _current.trace = outer
+
+
+def _before(tree: Tree, site: Site, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> None:
+    if (trace := _current.trace) and trace.tree is tree:
+        trace.enter(site, args, kwargs or {})
+
+
+def _after(tree: Tree, site: Site, _: nn.Module, __: tuple[Any, ...], output: Any) -> None:
+    if (trace := _current.trace) and trace.tree is tree:
+        trace.leave(site, output)
+
+
+def add_hooks(tree: Tree) -> ExitStack:
+    """Hooks every module but the root, which the pass reports itself. Closing the result removes them."""
+    hooks = ExitStack()
+    for site in tree.sites[1:]:
+        if not site.scripted:
+            # Through the base class: a TorchScript module refuses hooks, yet fires them when Python calls it.
+            before = nn.Module.register_forward_pre_hook(site.module, partial(_before, tree, site), with_kwargs=True)
+            hooks.callback(before.remove)
+            hooks.callback(nn.Module.register_forward_hook(site.module, partial(_after, tree, site)).remove)
+    return hooks

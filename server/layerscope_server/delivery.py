@@ -1,0 +1,104 @@
+"""The queue between a source and the call that sends its results. It is bounded in bytes."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+
+from layerscope.errors import Unavailable
+from layerscope.wire.frames import MESSAGE_BYTES
+
+Later = Callable[[], Iterable[bytes]]
+"""Gives frames that are not ready yet: it may wait for a device or an encoder, and may raise."""
+
+QUEUE_BYTES = 48 << 20
+_ENTRY_BYTES = 512  # Charged for each entry, so that a flood of tiny ones is bounded too.
+
+
+class Cancelled(Unavailable):
+    """Nobody is reading any more."""
+
+
+class Outbox:
+    def __init__(self, capacity: int = QUEUE_BYTES) -> None:
+        self.while_blocked: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Entered while the source waits for room, so that it can let go of what others need."""
+        self._capacity = capacity
+        self._entries: deque[tuple[bytes | Later, int]] = deque()
+        self._bytes = 0
+        self._closed = False
+        self._cancelled = False
+        self._error: BaseException | None = None
+        lock = threading.Lock()
+        self._readable = threading.Condition(lock)
+        self._writable = threading.Condition(lock)
+
+    def check(self) -> None:
+        if self._cancelled:
+            raise Cancelled("the call was cancelled")
+
+    def wait_for_room(self) -> None:
+        """Call before making a large copy. A source that had to wait goes on when the queue is half empty."""
+        if self._bytes >= self._capacity:
+            with self.while_blocked(), self._writable:
+                self._writable.wait_for(lambda: self._bytes <= self._capacity // 2 or self._cancelled)
+                self.check()
+        self.check()
+
+    def put(self, frames: Iterable[bytes]) -> None:
+        for frame in frames:
+            self.put_later(frame, len(frame))
+
+    def put_later(self, entry: bytes | Later, size: int) -> None:
+        """`size` is the memory that `entry` holds until it is sent."""
+        self.wait_for_room()
+        with self._readable:
+            self._entries.append((entry, size + _ENTRY_BYTES))
+            self._bytes += size + _ENTRY_BYTES
+            self._readable.notify()
+
+    def close(self, error: BaseException | None = None) -> None:
+        """The source has ended. `error` is raised to the reader after what is already queued."""
+        with self._readable:
+            self._closed, self._error = True, error
+            self._readable.notify()
+
+    def cancel(self) -> None:
+        with self._readable:
+            self._cancelled = True
+            self._entries.clear()
+            self._readable.notify()
+            self._writable.notify()
+
+    def messages(self) -> Iterator[bytes]:
+        """Each message as soon as there is one. Small frames that are waiting together share a message."""
+        while entries := self._take():
+            frames: list[bytes] = []
+            size = 0
+            for entry, _ in entries:
+                for frame in (entry,) if isinstance(entry, bytes) else entry():
+                    if frames and size + len(frame) > MESSAGE_BYTES:
+                        yield b"".join(frames)
+                        frames, size = [], 0
+                    frames.append(frame)
+                    size += len(frame)
+            with self._writable:
+                self._bytes -= sum(held for _, held in entries)
+                if self._bytes <= self._capacity // 2:
+                    self._writable.notify()
+            if frames:
+                yield b"".join(frames)
+        self.check()
+        if self._error:
+            error, self._error = self._error, None
+            raise error
+
+    def _take(self) -> list[tuple[bytes | Later, int]]:
+        with self._readable:
+            self._readable.wait_for(lambda: self._entries or self._closed or self._cancelled)
+            entries, size = [], 0
+            # Joining is a copy, which costs more than a message of its own does from about a quarter of the size.
+            while self._entries and (not entries or size + self._entries[0][1] <= MESSAGE_BYTES // 4):
+                entries.append(self._entries.popleft())
+                size += entries[-1][1]
+            return entries

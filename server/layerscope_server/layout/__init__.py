@@ -1,0 +1,1 @@
+"""Works out which axis of a tensor is batch, channel, space or token."""

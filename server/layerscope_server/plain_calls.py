@@ -1,0 +1,49 @@
+"""Predict and Summarize: inspections whose results are put into one reply."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from layerscope.errors import InvalidInput
+from layerscope.v1 import probe_pb2, result_pb2
+from layerscope.v1 import service_pb2 as pb
+from layerscope.wire.frames import read_parts
+
+Inspect = Callable[[pb.InspectRequest], Iterable[bytes]]
+_Results = dict[str, tuple[result_pb2.Result, bytearray]]
+
+
+def _run(
+    inspect: Inspect, request: pb.PredictRequest | pb.SummarizeRequest, probe: probe_pb2.Probe
+) -> tuple[result_pb2.Start, _Results]:
+    start, payload = result_pb2.Start(), bytearray()
+    results: _Results = {}
+    forward = pb.Forward(model=request.model, input=request.input)
+    for message in inspect(pb.InspectRequest(forward=forward, probes=[probe])):
+        for part in read_parts(message):
+            if isinstance(part, memoryview):
+                payload += part
+            elif part.HasField("result"):
+                results[part.result.name] = part.result, (payload := bytearray())
+            elif part.HasField("start"):
+                start = part.start
+    return start, results
+
+
+def predict(request: pb.PredictRequest, inspect: Inspect) -> pb.PredictResponse:
+    start, results = _run(inspect, request, probe_pb2.Probe(prediction=probe_pb2.PredictionView()))
+    if not results:
+        raise InvalidInput(f"{request.model} is no classifier; ask Inspect for its @output")
+    labels = result_pb2.Labels.FromString(bytes(results["labels"][1])).labels
+    head, payload = results["prediction"]
+    response = pb.PredictResponse(start=start, activation=head.prediction.activation)
+    for row in np.frombuffer(payload, np.float32).reshape(head.prediction.probabilities.shape):
+        classes = response.samples.add().classes
+        for index in np.argsort(-row, kind="stable")[: request.top if request.HasField("top") else 5].tolist():
+            classes.add(index=index, label=labels[index] if index < len(labels) else str(index), probability=row[index])
+    return response
+
+
+def summarize(request: pb.SummarizeRequest, inspect: Inspect) -> pb.SummarizeResponse:
+    start, results = _run(inspect, request, probe_pb2.Probe(summary=probe_pb2.SummaryView()))
+    return pb.SummarizeResponse(start=start, summary=result_pb2.Summary.FromString(bytes(results["summary"][1])))

@@ -1,0 +1,1 @@
+"""What is made of a named tensor."""

@@ -1,0 +1,45 @@
+"""What every probe shares."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from layerscope.v1 import result_pb2
+from layerscope.wire.frames import part_frame, result_frames
+from layerscope_server.delivery import Outbox
+from layerscope_server.limits import Limits
+from layerscope_server.selectors import LEAVES
+
+_NO_PAYLOAD = memoryview(b"")
+
+
+@dataclass(frozen=True)
+class Order:
+    """One probe of one request, and where its results go."""
+
+    index: int
+    layers: Sequence[str]
+    options: Any
+    """The keywords of `layerscope.options`."""
+    outbox: Outbox
+    limits: Limits
+    untrained: bool
+
+    def head(self, name: str, layout: str, size: int, **value: Any) -> bytes:
+        result = result_pb2.Result(name=name, probe=self.index, layout=layout, size=size, **value)
+        return part_frame(result_pb2.Part(result=result))
+
+    def frames(self, name: str, layout: str = "", payload: memoryview = _NO_PAYLOAD, **value: Any) -> Iterator[bytes]:
+        return result_frames(self.head(name, layout, len(payload), **value), payload)
+
+
+class BaseProbe:
+    default_layers: Sequence[str] = (LEAVES,)
+    draws = False
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self.layers = order.layers
+
+    def finish(self) -> None:
+        pass

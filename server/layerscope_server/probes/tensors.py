@@ -1,0 +1,44 @@
+"""The values themselves."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+
+from layerscope.wire.dtypes import tensor_type
+from layerscope.wire.frames import result_frames
+from layerscope_server.named import Named, dtype_text
+from layerscope_server.probes.base import BaseProbe
+from layerscope_server.probes.reduction import reduce
+from layerscope_server.transfer import Fetch, to_host
+
+_COPY_BYTES = 16 << 20  # A large tensor leaves its device in pieces, so that the queue's bound holds for it too.
+
+
+def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    flat = tensor.contiguous().view(-1)
+    # An axis of one element counts as contiguous with any stride, but cannot be viewed as bytes with it.
+    return flat.as_strided((len(flat),), (1,)).view(torch.uint8)
+
+
+class TensorsProbe(BaseProbe):
+    def take(self, named: Named) -> None:
+        reduced = reduce(named, self.order.options)
+        tensor, outbox = reduced.tensor, self.order.outbox
+        kind = tensor_type(dtype_text(tensor.dtype), tensor.shape)
+        data = as_bytes(tensor)
+        head = self.order.head(named.name, reduced.axes, len(data), tensor=kind)
+        if data.is_cpu:
+            # Cutting it into frames is also the copy that keeps it from a later in-place operation.
+            reduced.verify()
+            outbox.put(result_frames(head, data.numpy().data))
+            return
+        for piece in data.split(_COPY_BYTES):
+            outbox.wait_for_room()
+            outbox.put_later(partial(_frames, head, to_host(piece), reduced.verify), len(piece))
+            head = b""
+
+
+def _frames(head: bytes, fetch: Fetch, verify: Callable[[], None]) -> Iterator[bytes]:
+    verify()
+    return result_frames(head, fetch().numpy().data)

@@ -1,0 +1,55 @@
+"""The entries of a state dict, from a resident model or from a checkpoint."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from layerscope.errors import InvalidInput
+from layerscope.v1 import result_pb2, service_pb2
+from layerscope_server.capture.tree import Site
+from layerscope_server.catalogue import Catalogue, describe
+from layerscope_server.layout.tracker import Layout
+from layerscope_server.layout.types import weight_axes
+from layerscope_server.named import Named, Probe
+from layerscope_server.selectors import select_keys
+
+
+@dataclass(frozen=True)
+class StateDict:
+    start: result_pb2.Start
+    owners: Mapping[str, Site | None]
+    read: Callable[[str], torch.Tensor]
+
+
+@contextmanager
+def open_state(catalogue: Catalogue, weights: service_pb2.Weights) -> Iterator[StateDict]:
+    if weights.HasField("checkpoint"):
+        with catalogue.checkpoints.open(weights.checkpoint) as (source, checkpoint):
+            start = result_pb2.Start(source=source, weights=checkpoint.description)
+            yield StateDict(start, dict.fromkeys(checkpoint.keys()), checkpoint.tensor)
+        return
+    resident = catalogue.model(weights.model)
+    entries = {key: (site, tensor) for key, site, tensor in resident.tree.state()}
+
+    def read(key: str) -> torch.Tensor:
+        if entries[key][1].is_meta:
+            raise InvalidInput(f"{key} is offloaded from memory; read it from the model's checkpoint")
+        return entries[key][1]
+
+    yield StateDict(describe(resident), {key: site for key, (site, _) in entries.items()}, read)
+
+
+def run_parameters(state: StateDict, probes: Sequence[Probe], check: Callable[[], None]) -> None:
+    selections = [set(select_keys(state.owners, probe.layers)) for probe in probes]
+    for key, site in state.owners.items():
+        takers = [probe for probe, keys in zip(probes, selections, strict=True) if key in keys]
+        if takers:
+            check()
+            tensor = state.read(key)
+            layout = Layout(weight_axes(site and site.module, key, tensor.dim()), shared=True)
+            for probe in takers:
+                probe.take(Named(key, tensor, layout, site.type if site else "", is_parameter=True))
+    for probe in probes:
+        probe.finish()
