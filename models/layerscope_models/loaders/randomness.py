@@ -22,12 +22,14 @@ class Randomness(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if (storage := _storage(result)) is not None:
-            name = getattr(func, "__name__", "")
+        name = getattr(func, "__name__", "")
+        for tensor in result if isinstance(result, tuple) else (result,):
+            if (storage := _storage(tensor)) is None:
+                continue
             sources = args[1:] if name in _OVERWRITES else () if name.startswith("new") or "_like" in name else args
             if _DRAWS.fullmatch(name) or any(_storage(source) in self._random for source in sources):
                 self._random.add(storage)
-            elif name in _OVERWRITES and result.nbytes == storage.nbytes():
+            elif name in _OVERWRITES and tensor.nbytes == storage.nbytes():
                 self._random.discard(storage)
         return result
 
