@@ -1,0 +1,62 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+# An old generator, so that its code imports on protobuf 5 and on everything since.
+GENERATOR := grpcio-tools==1.67.1 mypy-protobuf==3.6.0
+export PATH := $(CURDIR)/.tools/grpcurl/bin:$(PATH)
+
+.PHONY: demo test lint proto check-proto bench zoo gallery clean
+
+demo: .venv/server.stamp  ## What each layer of a trained LeNet makes of a digit
+	$(BIN)/layerscope demo
+
+test: .venv/dev.stamp .tools/generator.stamp .tools/grpcurl.stamp  ## The quick tests
+	$(BIN)/pytest --ignore=tests/zoo $(ARGS)
+
+lint: .venv/dev.stamp check-proto
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+
+proto: .tools/generator.stamp  ## Regenerates client/layerscope/v1 from proto/
+	rm -f client/layerscope/v1/*_pb2*
+	scripts/generate_proto.sh .tools/generator client
+
+check-proto: .tools/generator.stamp
+	rm -rf .tools/generated && mkdir .tools/generated
+	scripts/generate_proto.sh .tools/generator .tools/generated
+	@diff -r -x __init__.py -x __pycache__ .tools/generated/layerscope/v1 client/layerscope/v1 \
+		|| { echo "client/layerscope/v1 is stale: run make proto"; exit 1; }
+
+bench: .venv/bench.stamp  ## Times layerscope beside its peers. ARGS names rows
+	$(BIN)/python -m benchmarks $(ARGS)
+
+zoo: .venv/dev.stamp  ## Every model family against its own library. Downloads models
+	$(BIN)/pytest tests/zoo $(ARGS)
+
+gallery: .venv/dev.stamp  ## Redraws docs/images. Downloads models
+	$(BIN)/python scripts/gallery.py
+
+clean:
+	rm -rf .venv .tools layerscope-demo
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.stamp: pyproject.toml | $(BIN)/python
+	$(PIP) --editable ".[$*]"
+	touch $@
+
+.tools/generator.stamp:
+	$(PYTHON) -m venv .tools/generator
+	.tools/generator/bin/python -m pip install --quiet $(GENERATOR)
+	touch $@
+
+# pip has no grpcurl. Where neither it nor micromamba is installed, its test is skipped.
+.tools/grpcurl.stamp:
+	mkdir -p .tools
+	if ! command -v grpcurl && command -v micromamba; then \
+		micromamba create --quiet --yes --prefix $(CURDIR)/.tools/grpcurl --channel conda-forge grpcurl; fi
+	touch $@

@@ -1,0 +1,95 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import layerscope as ls
+from tests.oracle import assert_same, assert_stats, hooked
+from tests.toys import Apply, chain, pictures, small_cnn
+
+MIB = 2**20
+
+
+def settled(read):
+    """The value of `read()` once it has stopped changing."""
+    value = None
+    while value != (value := read()):
+        time.sleep(0.3)
+    return value
+
+
+def test_results_leave_while_later_layers_still_run(serve):
+    received = threading.Event()
+    net = serve(chain(first=nn.Tanh(), gate=Apply(lambda x: x + received.wait(20))))
+    with net.inspect(torch.zeros(1), ls.tensors()) as results:
+        assert next(results).name == "first"
+        received.set()
+        assert next(results).value == 1
+
+
+def test_several_probes_share_one_pass(serve):
+    passes = []
+    model, x = chain(count=Apply(lambda x: passes.append(1) or x), net=small_cnn().eval()), pictures()
+    probes = ls.tensors("net.fc"), ls.grids("net.stem"), ls.stats("net.stem"), ls.tensors("net.stem", channels=[1])
+    with serve(model).inspect(x, *probes) as stream:
+        results = list(stream)
+    assert len(passes) == 1
+    assert [(r.name, r.probe, r.layout) for r in results] == [
+        *[("net.stem", i, "NCHW") for i in (1, 2, 3)],
+        ("net.fc", 0, "NC"),
+    ]
+    expected = hooked(model, x)
+    assert isinstance(results[0].value, ls.Grid)
+    assert_stats(results[1].value, expected["net.stem"])
+    np.testing.assert_array_equal(results[2].value, expected["net.stem"][:, [1]])
+
+
+@pytest.fixture
+def flood():
+    """A model whose 2,000 layers give 1 MiB each, and the list of those that have run."""
+    ran = []
+    return nn.Sequential(*[Apply(lambda x: ran.append(1) or x) for _ in range(2000)]), ran, torch.zeros(MIB // 4)
+
+
+def test_a_stalled_reader_holds_a_bounded_queue_and_nobody_else(serve, flood):
+    model, ran, x = flood
+    net = serve(model)
+    with net.inspect(x, ls.tensors()) as stalled:
+        next(stalled)
+        assert settled(lambda: len(ran)) < 200
+        assert len(net.activations(torch.ones(2))) == 2000
+        assert sum(1 for _ in stalled) == 1999
+
+
+def test_leaving_the_block_stops_the_pass(serve, flood):
+    model, ran, x = flood
+    with serve(model).inspect(x, ls.tensors()) as results:
+        next(results)
+    assert settled(lambda: len(ran)) < 200
+
+
+def test_a_timeout_stops_the_pass(serve):
+    ran = []
+    net = serve(nn.Sequential(*[Apply(lambda x: ran.append(time.sleep(0.05)) or x) for _ in range(200)]))
+    with pytest.raises(ls.Timeout):
+        net.activations(torch.ones(1), "199", timeout=0.3)
+    assert settled(lambda: len(ran)) < 100
+
+
+def test_inputs_and_outputs_above_the_message_limit(serve):
+    model = Apply(lambda a, b, c, scale: (a * scale, b, c[0]))
+    a, b, c = torch.randn(3 * MIB), torch.arange(5), torch.randn(MIB + 1).bfloat16()
+    got = serve(model).activations({"a": a, "b": b, "c": [c, None], "scale": 2})
+    assert_same(got, {f"@output{name}": value for name, value in hooked(model, a, b, [c], 2).items()})
+
+
+def test_one_tensor_above_2_gib(serve):
+    x = np.zeros(2**31 + 5, np.int8)
+    x[::4099] = 7
+    x[-1] = 1
+    (got,) = serve(nn.Identity()).activations(x).values()
+    assert got.shape == x.shape
+    assert got[-1] == 1 and (got[::4099] == 7).all() and np.count_nonzero(got) == np.count_nonzero(x)
