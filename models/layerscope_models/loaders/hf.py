@@ -70,6 +70,8 @@ def _build(name: str, config: ModelConfig, where: dict[str, Any]) -> LoadedModel
     except OSError as error:
         raise unfetched(config.spec, error) from error
     random = sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
+    # Only training reads the vector that stands in for masked speech, and many checkpoints leave it out.
+    random = [key for key in random if not key.endswith("masked_spec_embed")]
     return LoadedModel(module, config.spec, partly_untrained(name, random) if random else name, untrained=bool(random))
 
 
