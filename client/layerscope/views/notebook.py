@@ -43,7 +43,7 @@ def png(grid: Grid) -> bytes:
 def _gallery(grids: Mapping[str, Grid]) -> str:
     shown = dict(islice(grids.items(), _MOST_PICTURES))
     whole = sum(len(grid.data) for grid in shown.values()) <= _BYTES
-    side = min(1600, int((_BYTES / len(shown) / 0.6) ** 0.5))  # A JPEG of noisy tiles takes over half a byte a pixel.
+    side = min(1600, int((_BYTES / len(shown) / 0.8) ** 0.5))  # A JPEG of noisy tiles takes over half a byte a pixel.
     style = "margin:0;max-width:100%" if len(shown) == 1 else "margin:0;flex:0 1 480px;min-width:0"
     figures, room = [], _BYTES
     for name, grid in shown.items():
