@@ -1,0 +1,143 @@
+"""`layerscope predict`."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+import layerscope as ls
+from layerscope.cli.failures import complain
+from layerscope.cli.flags import Json, ModelName
+from layerscope.cli.inputs import Inputs, Samples
+from layerscope.cli.outputs import check_output
+from layerscope.cli.progress import progress_bar
+from layerscope.cli.results import ARRAY, origin_text, print_results
+from layerscope.cli.target import Target
+from layerscope.cli.terminal import note, note_written, print_json, print_table, say
+from layerscope.views.files import write_atomic
+
+
+@dataclass(frozen=True)
+class Answer:
+    input: str
+    classes: Sequence[ls.Class] = ()
+    error: ls.Error | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        classes = [
+            each._asdict() | ({} if math.isfinite(each.probability) else {"probability": None}) for each in self.classes
+        ]
+        return {"input": self.input, "classes": classes} | ({"error": str(self.error)} if self.error else {})
+
+
+@dataclass
+class _Run:
+    net: ls.Model
+    top: int
+    timeout: float | None
+    answers: list[Answer] = field(default_factory=list)
+    last: ls.Prediction | None = None
+
+    def add(self, batch: Samples) -> None:
+        """One unreadable photo, or one of another shape, does not cost the others their answers."""
+        try:
+            self.last = prediction = self.net.predict(batch.value, timeout=self.timeout)
+        except (ls.InvalidInput, ls.LimitExceeded, ls.NotFound) as error:
+            if not batch.names:
+                raise
+            if len(batch.names) == 1:
+                self.answers.append(Answer(batch.names[0], error=error))
+            else:
+                for single in batch.batches(1):
+                    self.add(single)
+            return
+        if prediction.probabilities is None:
+            return
+        count = len(prediction.probabilities)
+        if count != len(batch.names) > 1:  # The rows are not one a sample, so they could not be told apart.
+            for single in batch.batches(1):
+                self.add(single)
+            return
+        for row in range(count):
+            stem = batch.names[0] + " " if batch.names else ""
+            name = (
+                batch.names[row] if count == len(batch.names) else f"{stem}[{len(self.answers) if not stem else row}]"
+            )
+            self.answers.append(Answer(name, prediction.top(self.top, sample=row)))
+
+    @property
+    def hopeless(self) -> bool:
+        """Every input so far has failed for one reason, which then lies with the model."""
+        return self.last is None and len(self.answers) > 1 and len({str(each.error) for each in self.answers}) == 1
+
+
+def predict(
+    *,
+    model: ModelName,
+    inputs: Inputs,
+    top: Annotated[
+        int | None,
+        Option("--top", "-k", min=1, metavar="INTEGER", help="Classes to show. Default 5, or 1 each for many."),
+    ] = None,
+    batch_size: Annotated[int, Option(min=1, metavar="INTEGER", help="Files or prompts in each pass.")] = 16,
+    out: Annotated[str | None, Option("--out", "-o", metavar="FILE", help="A .json file to save to.")] = None,
+    as_json: Json = False,
+    target: Target,
+) -> None:
+    """Show the most probable classes of each input."""
+    check_output(out, (".json",))
+    samples = inputs.read()
+    many = len(samples.items) > 4 and not as_json and out is None
+    with target.model(model) as net, progress_bar("Predicting") as advance:
+        run = _Run(net, top or (1 if many else 5), target.timeout)
+        for index, batch in enumerate(samples.batches(batch_size)):
+            advance(index * batch_size, len(samples.items))
+            run.add(batch)
+            if run.hopeless or (run.last and run.last.probabilities is None):
+                break
+    errors = [each.error for each in run.answers if each.error]
+    if (last := run.last) is None:
+        raise errors[0]
+    document = asdict(last.origin) | {
+        "activation": last.activation,
+        "samples": [each.to_dict() for each in run.answers],
+        "outputs": {name: ARRAY.facts(each) for name, each in (last.outputs or {}).items() if not last.activation},
+    }
+    files = [] if out is None else [write_atomic(out, json.dumps(document, indent=1).encode())]
+    if as_json:
+        print_json(document)
+    else:
+        print_prediction(last, run.answers)
+    if last.probabilities is None:
+        note("This model is no classifier; save its output with `layerscope activations ... -l @output -o out.npz`")
+    note_written(files)
+    for each in run.answers:
+        if each.error:
+            complain(f"{each.input}: {each.error}")
+    if errors:
+        raise Exit(1)
+
+
+def print_prediction(prediction: ls.Prediction, answers: Sequence[Answer]) -> None:
+    say(origin_text(prediction.origin))
+    if prediction.probabilities is None and prediction.outputs is not None:
+        print_results(prediction.outputs, ARRAY)
+        return
+    share = "Probability" if prediction.activation == "none" else f"Probability ({prediction.activation})"
+    print_table(("Input", share, "Class", "Label"), _rows(answers), right=(share, "Class"))
+
+
+def _rows(answers: Sequence[Answer]) -> Iterator[Sequence[str]]:
+    for answer in answers:
+        for each in answer.classes:
+            # Quotes show the space that a token begins with.
+            label = each.label if each.label and each.label == each.label.strip() else repr(each.label)
+            yield (
+                answer.input,
+                "NaN" if math.isnan(each.probability) else f"{each.probability:.2%}",
+                str(each.id),
+                label,
+            )

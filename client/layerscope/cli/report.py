@@ -1,0 +1,50 @@
+"""`layerscope report`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import layerscope as ls
+from layerscope.cli.flags import Json, Layers, ModelName, Show
+from layerscope.cli.inputs import Inputs
+from layerscope.cli.outputs import check_output
+from layerscope.cli.results import origin_text
+from layerscope.cli.target import Target
+from layerscope.cli.terminal import note_written, print_json, say
+from layerscope.report import build_report
+
+
+def report(
+    *,
+    model: ModelName,
+    inputs: Inputs,
+    layers: Layers = None,
+    out: Annotated[str, Option("--out", "-o", metavar="FILE", help="The page to write.")] = "report.html",
+    as_json: Json = False,
+    show: Show = False,
+    target: Target,
+) -> None:
+    """Write one self-contained page, with findings first."""
+    check_output(out, (".html", ".htm"))
+    samples = inputs.read()
+    with target.model(model) as net:
+        page = build_report(net, samples.value, layers or None, names=samples.names, timeout=target.timeout)
+    file = page.save(out)
+    if as_json:
+        print_json(asdict(page.origin) | {"findings": list(map(asdict, page.findings)), "files": [str(file)]})
+    else:
+        say(origin_text(page.origin))
+        for line in [f"{each.level}: {each.title}. {each.text}" for each in page.findings] or ["No findings."]:
+            say(line)
+    note_written([file])
+    if show:
+        open_page(file)
+
+
+def open_page(file: Path) -> None:
+    import webbrowser
+
+    if not webbrowser.open(file.resolve().as_uri()):
+        raise ls.InvalidInput(f"there is no browser to open; copy {file} to a machine that has one")

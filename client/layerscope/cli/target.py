@@ -1,0 +1,74 @@
+"""Which server a command talks to: the one that was named, or one of its own."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from typing import Annotated
+
+from typer import Option
+
+import layerscope as ls
+from layerscope.cli.settings import Settings
+
+_SERVER = "HOST:PORT or unix:PATH. Default: LAYERSCOPE_SERVER, which --server '' sets aside."
+
+
+@dataclass(frozen=True)
+class Remote:
+    server: Annotated[str | None, Option(metavar="ADDRESS", help=_SERVER)] = None
+    timeout: Annotated[float | None, Option(metavar="SECONDS", help="Give up on a call after this long.")] = None
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not 0 < self.timeout < 1e8:
+            raise ls.InvalidInput(f"--timeout {self.timeout:g} is out of range; give seconds, above 0 and below 1e8")
+
+    @property
+    def address(self) -> str:
+        """Empty if no server was named."""
+        return (os.environ.get("LAYERSCOPE_SERVER", "") if self.server is None else self.server).strip()
+
+
+@dataclass(frozen=True)
+class Target:
+    remote: Remote
+    settings: Settings
+
+    @property
+    def timeout(self) -> float | None:
+        return self.remote.timeout
+
+    @property
+    def takes_specs(self) -> bool:
+        """Whether MODEL is a spec to load, and not the name of a model."""
+        return not self.remote.address and self.settings.config is None
+
+    @contextmanager
+    def scope(self, *models: str) -> Iterator[ls.Scope]:
+        """Inside the block stdout is stderr, so that a model's own prints stay out of the result."""
+        given = self.settings.given()
+        if given and self.remote.address:
+            raise ls.InvalidInput(
+                f"{given[0]} is for loading a model, and the server at {self.remote.address} has loaded its own; "
+                "give the flag to `layerscope serve`, or add --server '' to load the model here"
+            )
+        if given and self.takes_specs and not models:
+            raise ls.InvalidInput(f"{given[0]} is for loading a model, and none is named; name one, or leave it out")
+        specs = list(models) if self.takes_specs else []
+        address = self.remote.address
+        with (
+            redirect_stdout(sys.stderr),
+            ls.connect(address) if address else ls.embedded(specs, **self.settings.keywords()) as scope,
+        ):
+            yield scope
+
+    def resolve(self, scope: ls.Scope, *models: str) -> list[ls.Model]:
+        """The models that `scope` was opened with."""
+        names = [info.name for info in scope.models(timeout=self.timeout)] if self.takes_specs else models
+        return [scope.model(name, timeout=self.timeout) for name in names]
+
+    @contextmanager
+    def model(self, name: str) -> Iterator[ls.Model]:
+        with self.scope(name) as scope:
+            yield self.resolve(scope, name)[0]
