@@ -82,9 +82,8 @@ class Scope:
     def render(self, array: Any, *, timeout: float | None = None, **options: Unpack[GridOptions]) -> Grid:
         """Draws an array from any framework. `layout=` says what its axes are."""
         outgoing = _requests.array(array, [_probes.grids(**options)])
-        grid: Grid
-        (grid,) = Inspection(self._channel.inspect(outgoing, timeout)).collect().values()
-        return grid
+        grids: Results[Grid] = Inspection(self._channel.inspect(outgoing, timeout)).collect()
+        return next(iter(grids.values()))
 
 
 class Weights:
@@ -140,9 +139,8 @@ class Model(Weights):
         self, x: Any = None, *, depth: int | None = None, timed: bool = False, timeout: float | None = None
     ) -> Summary:
         """A table of the modules that run on `x`, or on a blank input. `timed` adds the time that each takes."""
-        summary: Summary
         probe = _probes.make_probe("summary", options={"timed": timed})
-        (summary,) = self.inspect(x, probe, timeout=timeout).collect().values()
+        summary: Summary = self.inspect(x, probe, timeout=timeout).collect()["summary"]
         return summary.to_depth(depth)
 
     def predict(self, x: Any, *, timeout: float | None = None) -> Prediction:

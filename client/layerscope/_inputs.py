@@ -113,6 +113,8 @@ class InputWriter:
     def input(self, message: tensor_pb2.Input, value: Any, depth: int = 0) -> None:
         if depth > _MAX_NESTING:
             raise InvalidInput(f"the input is nested more than {_MAX_NESTING} deep; flatten it")
+        if not depth and isinstance(value, list) and all(isinstance(each, int | float) for each in value):
+            raise InvalidInput("the input is an empty list, or one of plain numbers; pass images, or a numpy array")
         if _is_image(value) or (isinstance(value, list) and value and all(map(_is_image, value))):
             for each in value if isinstance(value, list) else [value]:
                 self._image(message.images, each)

@@ -96,7 +96,8 @@ class Outbox:
     def _take(self) -> list[tuple[bytes | Later, int]]:
         with self._readable:
             self._readable.wait_for(lambda: self._entries or self._closed or self._cancelled)
-            entries, size = [], 0
+            entries: list[tuple[bytes | Later, int]] = []
+            size = 0
             # Joining is a copy, which costs more than a message of its own does from about a quarter of the size.
             while self._entries and (not entries or size + self._entries[0][1] <= MESSAGE_BYTES // 4):
                 entries.append(self._entries.popleft())

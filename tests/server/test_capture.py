@@ -195,8 +195,8 @@ def test_eight_threads_each_equal_their_solo_run(serve):
 def test_a_module_in_training_mode_is_left_as_it_was_found():
     model, x = chain(net=small_cnn(), drop=nn.Dropout()), pictures()
     model.net.body[1].eval()
-    model(x).sum().backward()
-    before, grads = copy.deepcopy(model), [p.grad.clone() for p in model.parameters()]
+    model.net.stem(x).sum().backward()
+    before, grads = copy.deepcopy(model), [copy.deepcopy(p.grad) for p in model.parameters()]
     with ls.embedded({"net": model, "part": model.net}) as scope:
         assert_same(scope.model("net").activations(x), hooked(copy.deepcopy(before).eval(), x))
         scope.model("part").stats(x)

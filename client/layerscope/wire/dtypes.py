@@ -24,7 +24,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        kind: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(kind)
     return np.dtype(name)
 
 

@@ -67,7 +67,7 @@ def decode_options(*messages: Message) -> Any:
     for message in messages:
         for field, value in message.ListFields():
             if field.enum_type:
-                words = {number: word for word, number in _choices(field.enum_type).items()}  # type: ignore[arg-type]
+                words = {number: word for word, number in _choices(field.enum_type).items()}
                 if value not in words:
                     raise InvalidInput(f"{field.name} {value} is unknown to this server; use one of {words}")
                 options[field.name] = words[value]

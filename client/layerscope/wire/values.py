@@ -1,5 +1,7 @@
 """Statistics and pictures, between their dataclasses and their messages."""
 
+from typing import Any
+
 import numpy as np
 
 from layerscope.v1 import result_pb2
@@ -48,9 +50,10 @@ def encode_grid(grid: Grid) -> result_pb2.Grid:
 
 
 def decode_grid(message: result_pb2.Grid, data: bytes) -> Grid:
+    arrays: dict[str, Any] = {key: np.fromiter(getattr(message, key), kind) for key, kind in _GRID_ARRAYS.items()}
     return Grid(
         data=data,
         notes=tuple(message.notes),
         **{key: getattr(message, key) for key in _GRID_SCALARS},
-        **{key: np.fromiter(getattr(message, key), kind) for key, kind in _GRID_ARRAYS.items()},
+        **arrays,
     )

@@ -32,7 +32,8 @@ class Resident:
         self.lazy = has_lazy(module)
         if borrowed and self.lazy:
             # Its first pass will fix its shapes and draw its weights, which must not happen to the caller's.
-            module, borrowed = copy.deepcopy(module), False
+            blanks = {id(each): nn.UninitializedBuffer() for each in module.buffers() if is_lazy(each)}  # Uncopyable.
+            module, borrowed = copy.deepcopy(module, blanks), False
         self.name = name
         self.loaded = replace(loaded, module=module, untrained=loaded.untrained or self.lazy)
         self.turns = Turns()

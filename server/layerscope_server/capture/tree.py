@@ -32,7 +32,7 @@ class Site:
     @property
     def runs(self) -> bool:
         """False for lists and dicts of modules, which only hold others."""
-        return type(self.module).forward is not nn.Module.forward or "forward" in vars(self.module)
+        return getattr(getattr(self.module, "forward", None), "__func__", None) is not nn.Module.forward
 
 
 def unwrap(module: nn.Module) -> nn.Module:

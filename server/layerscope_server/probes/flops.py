@@ -40,7 +40,7 @@ class FlopCounter(TorchDispatchMode):
     """For this thread alone. `FlopCounterMode` hooks every module of the process, in other passes too."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.flops = 0
 
     @classmethod

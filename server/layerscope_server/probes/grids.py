@@ -61,7 +61,7 @@ class GridsProbe(BaseProbe):
             subject, axes, size = self._subject(named, reduced), reduced.axes, 4 * reduced.tensor.numel()
             draw = styles.overview_panel if self._style == "overview" else styles.draw
             work = lambda: draw(subject(), options)  # noqa: E731
-        drawn = self._start(work)
+        drawn: Future[Any] = self._start(work)
         if self._style in _SHEETS:
             self._panels.append(drawn)
             # Nothing is sent yet, but the tensor counts against the queue until it has been cut down to a panel.

@@ -16,7 +16,11 @@ from layerscope_server.transfer import to_device, to_host
 
 _SPACE = "DHWL"
 _NEED_LAYOUT = frozenset({"samples", "channels", "tokens", "size", "pool"})
-_POOLS = {1: F.adaptive_avg_pool1d, 2: F.adaptive_avg_pool2d, 3: F.adaptive_avg_pool3d}
+_POOLS: dict[int, Callable[..., torch.Tensor]] = {
+    1: F.adaptive_avg_pool1d,
+    2: F.adaptive_avg_pool2d,
+    3: F.adaptive_avg_pool3d,
+}
 
 
 @dataclass
@@ -143,7 +147,7 @@ def _shrink(reduced: Reduced, size: int) -> None:
         raise reduced.refusal("size=", "it needs real values with one to three space axes")
     last = list(range(-len(space), 0))
     moved = tensor.movedim(space, last)
-    pooled = _POOLS[len(space)](_floats(moved).reshape(-1, 1, *moved.shape[-len(space) :]), sides)  # type: ignore[operator]
+    pooled = _POOLS[len(space)](_floats(moved).reshape(-1, 1, *moved.shape[-len(space) :]), sides)
     reduced.tensor = _like(pooled.reshape(*moved.shape[: -len(space)], *sides).movedim(last, space), tensor)
 
 

@@ -103,7 +103,7 @@ def send_summary(order: Order, resident: Resident, batch: Batch, check: Callable
         trainable_params=sum(parameter.numel() for parameter in parameters if parameter.requires_grad),
         total_macs=root.macs,
         inputs=root.inputs,
-        batch_size=table.tracker.batch,
+        batch_size=table.tracker.batch or 0,
         input_bytes=_bytes(batch.tensors()),
         pass_bytes=2 * table.leaf_bytes,
         param_bytes=sum(parameter.numel() * parameter.itemsize for parameter in parameters),

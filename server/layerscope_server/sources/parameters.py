@@ -48,7 +48,7 @@ def run_parameters(state: StateDict, probes: Sequence[Probe], check: Callable[[]
         if takers:
             check()
             tensor = state.read(key)
-            layout = Layout(weight_axes(site and site.module, key, tensor.dim()), shared=True)
+            layout = Layout(weight_axes(site.module if site else None, key, tensor.dim()), shared=True)
             for probe in takers:
                 probe.take(Named(key, tensor, layout, site.type if site else "", is_parameter=True))
     for probe in probes:

@@ -1,0 +1,41 @@
+"""Times contenders in turn, so that a change in the machine's load meets them all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+_SETTLE_SECONDS = 0.03  # OpenMP threads spin on after their work, and would be charged to the next contender.
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
+
+
+def race(
+    title: str, contenders: Mapping[str, Callable[[], Any]], rounds: int, *, repeat: int = 1, warm: bool = True
+) -> dict[str, float]:
+    """Prints and returns each contender's median. The ratios are to the first, round by round."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for turn in range(-warm, rounds):
+        for name, work in contenders.items():
+            time.sleep(_SETTLE_SECONDS)
+            start = time.perf_counter()
+            for _ in range(repeat):
+                result = work()
+            if turn >= 0:
+                times[name].append((time.perf_counter() - start) / repeat)
+            del result
+    print(f"\n{title}")
+    ours = next(iter(times.values()))
+    for name, seconds in times.items():
+        ratios = [theirs / mine for theirs, mine in zip(seconds, ours, strict=True)]
+        spread = f"{statistics.median(ratios):7.2f}× ours ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(
+            f"  {name:<44}{_milliseconds(statistics.median(seconds)):>8} ms" + (spread if seconds is not ours else "")
+        )
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def note(what: str, value: str) -> None:
+    print(f"  {what:<44}{value:>11}", flush=True)
