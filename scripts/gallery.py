@@ -12,11 +12,11 @@ IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
 
 def keep(name: str, grids: ls.Results[ls.Grid] | ls.Grid) -> None:
-    """Saves one picture. PNGs are cut to 256 colours and packed hard, since they live in the repository."""
+    """Saves one picture. It is packed hard, since it lives in the repository."""
     (grid,) = [grids] if isinstance(grids, ls.Grid) else grids.values()
     if name.endswith(".png"):
         image = grid.image
-        image.quantize(dither=Image.Dither.NONE, kmeans=1).save(IMAGES / name, optimize=True)
+        (image.quantize() if image.getcolors(256) else image).save(IMAGES / name, optimize=True)
     else:
         grid.image.save(IMAGES / name, quality=85)
     print(name)
@@ -50,13 +50,13 @@ def resnet(cat: Image.Image) -> None:
             "resnet18.png",
             net.grids(cat, ["@input", "type=Conv2d", "!*downsample*", "global_pool", "fc"], style="overview"),
         )
-        keep("default.webp", net.grids(cat, "layer1.0.conv1"))
+        keep("default.png", net.grids(cat, "layer1.0.conv1"))
         keep("small-maps.png", net.grids(cat, "layer4"))
         keep("input.webp", net.grids(cat, "@input"))
         keep("logits.png", net.grids(cat, "fc"))
         keep("overlay.webp", net.grids(cat, "layer3", style="overlay"))
         other = Image.fromarray(skimage.data.coffee())
-        keep("samples.webp", net.grids([cat, other], "layer1", samples=[0, 1], channels=slice(6)))
+        keep("samples.png", net.grids([cat, other], "layer1", samples=[0, 1], channels=slice(6)))
         keep("kernels.png", net.parameters(ls.grids("conv1.weight", channels=slice(24), columns=8)))
         keep("histogram.png", net.grids(cat, "layer2.0.bn1", style="histogram"))
         keep("profile.png", net.grids(cat, ["type=ReLU", "fc"], style="profile"))

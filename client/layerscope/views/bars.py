@@ -20,7 +20,7 @@ from layerscope.views.tiles import describe
 
 MOST_BARS = 20
 ROW = 24
-_VALUE = 70
+_VALUE = 64
 """The room for a bar's number."""
 
 
@@ -54,7 +54,7 @@ def draw_bars(form: Form, labels: Sequence[str] | None, options: GridOptions) ->
     axis = Axis.fit(np.take_along_axis(values, np.array(orders), axis=1), base, options)
     bodies = []
     for sample, order in enumerate(orders):
-        texts = [class_text(channel, labels) for channel in form.channels[order]]
+        texts = [_numbered(channel, labels) for channel in form.channels[order]]
         body, left = bar_chart(texts, values[sample, order], axis, panels.width)
         facts = describe(form, ranges, sample, order)._replace(x=left, y=np.arange(count) * ROW)
         body.record(facts, panels.width - left, ROW, 1)
@@ -99,10 +99,11 @@ def draw_top_classes(form: Form, labels: Sequence[str], options: GridOptions) ->
             for rank, index in enumerate(greatest(scores, count)):
                 x, width = left + rank * pitch, pitch - 14
                 end = body.write(x + width, y + 1, number_text(scores[index]), align=1, muted=True)
-                name = visible_spaces(_label(form.channels[index], labels))
+                name = visible_spaces(class_label(form.channels[index], labels))
                 body.write(x, y, name, lettering.BODY, room=max(20, end - x - 46))
                 body.fill(x, y + 17, width, 4, colours.FAINT)
                 body.fill(x, y + 17, math.ceil(shares[index] * width), 4, colours.WARM)
+        body.fill(left - 9, 0, 1, body.height, colours.MUTED)
         bodies.append(body)
     return Figure(panels.join(bodies), [*notes, *non_finite(ranges.nan, ranges.inf)])
 
@@ -110,7 +111,7 @@ def draw_top_classes(form: Form, labels: Sequence[str], options: GridOptions) ->
 def bar_chart(texts: Sequence[str], values: Floats, axis: Axis, width: int, row: int = ROW) -> tuple[Canvas, int]:
     """Bars, each with its text and value, and the x at which the plot begins."""
     canvas = Canvas()
-    labels = [lettering.line(text, room=width * 2 // 5) for text in texts]
+    labels = [lettering.line(text, room=width * 9 // 20, start=1) for text in texts]
     left = max(label.shape[1] for label in labels) + 8
     room = max(8, width - left - _VALUE)
     zero = left + place(axis.base, axis.low, axis.high, room)
@@ -134,12 +135,12 @@ def greatest(values: Floats, count: int) -> Ints:
     return top[np.argsort(-values[top], kind="stable")]
 
 
-def class_text(channel: int, labels: Sequence[str] | None) -> str:
-    label = _label(channel, labels)
+def _numbered(channel: int, labels: Sequence[str] | None) -> str:
+    label = class_label(channel, labels)
     return "" if channel < 0 else label if label == str(channel) else f"{label} ({channel})"
 
 
-def _label(channel: int, labels: Sequence[str] | None) -> str:
+def class_label(channel: int, labels: Sequence[str] | None) -> str:
     return labels[channel] if labels and 0 <= channel < len(labels) else str(channel)
 
 

@@ -18,6 +18,9 @@ from layerscope.views.tiles import draw_tiles
 
 def draw_default(subject: Subject, form: Form, options: GridOptions) -> Figure:
     samples, channels = form.values.shape[:2]
+    if form.kind == "maps" and not subject.is_parameter and form.area in form.values.shape[3:]:
+        # Maps of one row or one column would be lines of one pixel.
+        form = replace(form, kind="signal", values=form.values.reshape(samples, channels, 1, 1, -1))
     if form.kind == "vector":
         if subject.labels or channels <= MOST_BARS:
             return draw_bars(form, subject.labels, options)

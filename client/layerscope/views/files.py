@@ -42,9 +42,11 @@ def replacing(path: StrPath) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         temporary = target.with_name(f".{os.urandom(8).hex()}.tmp")
         try:
+            temporary.touch(exist_ok=False)
+            mode = (target if target.exists() else temporary).stat().st_mode
             yield temporary
-            with suppress(FileNotFoundError):
-                temporary.chmod(target.stat().st_mode)
+            with suppress(PermissionError):  # Some file systems have no modes.
+                temporary.chmod(mode)
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

@@ -79,7 +79,8 @@ def _with_samples(subject: Subject) -> tuple[Floats, str, list[str]]:
     values, layout, notes = subject.values, subject.layout, []
     if "?" in layout:
         layout = _guess(layout, values.shape, subject.is_parameter)
-        notes.append(f"The layout is not known ({subject.layout}); drawing it as {layout} is a guess. Set layout=.")
+        how = "by its shape" if "X" in layout else f"as {layout}"
+        notes.append(f"The layout is not known ({subject.layout}); drawing it {how} is a guess. Set layout=.")
     if "N" not in layout:
         return values[None], layout, notes
     values = np.moveaxis(values, layout.index("N"), 0)

@@ -33,7 +33,12 @@ def draw_tokens(form: Form, options: GridOptions) -> Figure:
     widest = max((lettering.line(text, lettering.SMALL).shape[1] for row in rows for text in row.values()), default=0)
     left = min(max(widest + 10, 24), panels.width // 5)
     room = panels.width - left - 1
-    shown, notes = choose(form, ranges, room, options.get("sort", "index"))
+    shown, notes = choose(
+        form,
+        ranges,
+        room if len(form.channels) <= room or "channels" in options else room // 2,
+        options.get("sort", "index"),
+    )
     values = form.values[:, shown, 0, 0]
     scale = fit(values, ranges, shown, options)
 
@@ -143,7 +148,7 @@ def draw_vector(form: Form, options: GridOptions) -> Figure:
 def fold_columns(count: int, aspect: float) -> int:
     """A row length that makes a block about `aspect` times as wide as high: a round one that divides, if any does."""
     ideal = (count * aspect) ** 0.5
-    near = range(max(1, int(ideal / 1.3)), int(ideal * 1.3) + 2)
+    near = range(max(1, int(ideal / 1.45)), int(ideal * 1.45) + 2)
     return min(near, key=lambda n: (count % n > 0, n % 10 > 0 and n % 8 > 0, abs(n - ideal)))
 
 

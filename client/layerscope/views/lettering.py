@@ -23,16 +23,18 @@ def line_height(size: int) -> int:
     return size + size // 4 + 1
 
 
-def line(text: str, size: int = BODY, *, muted: bool = False, room: int | None = None) -> Pixels:
-    """One line of text. If it is wider than `room`, its middle gives way to an ellipsis."""
+def line(text: str, size: int = BODY, *, muted: bool = False, room: int | None = None, start: float = 0.25) -> Pixels:
+    """One line of text. If it is wider than `room`, it is cut by an ellipsis, `start` of the way along.
+
+    Layer names differ at their ends, so by default the end gets most of the room.
+    """
     if len(text) > _LONGEST:
         text = f"{text[: _LONGEST // 2]}…{text[-_LONGEST // 2 :]}"
     glyphs = [_glyph(character, size, muted) for character in text]
     if room is not None and sum(glyph.shape[1] for glyph in glyphs) > room:
         dots = _glyph("…", size, muted)
         widths = np.array([glyph.shape[1] for glyph in glyphs])
-        # Layer names differ at their ends, so the end gets most of the room.
-        head = int((widths.cumsum() <= (room - dots.shape[1]) // 4).sum())
+        head = int((widths.cumsum() <= (room - dots.shape[1]) * start).sum())
         tail = int((widths[::-1].cumsum() <= room - dots.shape[1] - widths[:head].sum()).sum())
         glyphs = [*glyphs[:head], dots, *glyphs[len(glyphs) - tail :]]
     return np.concatenate(glyphs, axis=1)[:, :room] if glyphs else np.empty((line_height(size), 0), np.uint8)

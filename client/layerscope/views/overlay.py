@@ -61,7 +61,7 @@ def photo_size(photos: Pixels, panels: Panels, columns: int, rows: int) -> tuple
 def beside_photo(photo: Pixels, sheet: Canvas) -> Canvas:
     """`photo` to the left of a sheet of one tile of its size."""
     canvas = Canvas()
-    canvas.framed(1, sheet.height - len(photo) - 2, photo)
+    canvas.framed(1, sheet.height - len(photo) - 3, photo)
     canvas.nest(photo.shape[1] + 8, 0, sheet)
     return canvas
 

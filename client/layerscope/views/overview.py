@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from layerscope.options import GridOptions
 from layerscope.views import colours, lettering
-from layerscope.views.bars import MOST_BARS, Axis, bar_chart, class_text, greatest, middle
+from layerscope.views.bars import MOST_BARS, Axis, bar_chart, class_label, greatest, middle
 from layerscope.views.canvas import Canvas, in_rows
 from layerscope.views.colours import Pixels
 from layerscope.views.default import input_photos
@@ -28,6 +29,14 @@ _SIDE = 128
 _GAP = 20
 
 
+class Thumbnail(NamedTuple):
+    position: int
+    """Its place among those that are shown. Index order lets the eye follow a channel from layer to layer."""
+    label: str
+    pixels: Pixels | None
+    """None for a dead channel."""
+
+
 @dataclass(frozen=True)
 class Panel:
     """The little that the sheet needs of one tensor. It holds tiles, a strip or bars."""
@@ -36,8 +45,8 @@ class Panel:
     shape: str
     reach: str = ""
     cmap: str = colours.SEQUENTIAL
-    tiles: list[tuple[str, Pixels | None]] = field(default_factory=list)
-    """Each with its label. None for a dead channel."""
+    tiles: list[Thumbnail] = field(default_factory=list)
+    """Those that most deserve a place come first."""
     strip: Pixels | None = None
     bars: tuple[list[str], Floats] | None = None
     base: float = 0
@@ -64,7 +73,7 @@ def make_panel(subject: Subject, options: GridOptions) -> Panel:
         values = values[:, list(token_rows(form, 0))]
     if form.kind in ("vector", "tokens") and (subject.labels or (form.kind == "vector" and len(values) <= MOST_BARS)):
         top = greatest(values[:, -1], min(4, len(values)))
-        bars = [class_text(channel, subject.labels) for channel in form.channels[top]], values[top, -1]
+        bars = [class_label(channel, subject.labels) for channel in form.channels[top]], values[top, -1]
         return replace(
             panel, bars=bars, base=middle(values[:, -1]), reach="greatest" + ", last token" * (form.kind == "tokens")
         )
@@ -87,15 +96,20 @@ def _with_tiles(panel: Panel, subject: Subject, form: Form, ranges: Ranges, opti
     scale = fit(values, ranges, shown, options)
     painted = [scale.paint(sample) for sample in values]
     suffixes = [f" · s{sample}" * (len(values) > 1) for sample in form.samples]
-    tiles: list[tuple[str, Pixels | None]] = [
-        (f"{channel if channel >= 0 else ''}{suffix}", None if ranges.dead[sample, at] else painted[sample][index])
+    tiles = [
+        Thumbnail(
+            index if "sort" in options else at,
+            f"{channel if channel >= 0 else ''}{suffix}",
+            None if ranges.dead[sample, at] else painted[sample][index],
+        )
         for index, (at, channel) in enumerate(zip(shown, form.channels[shown], strict=True))
         for sample, suffix in enumerate(suffixes)
     ]
     if (photos := input_photos(subject, form)) is not None:
         step = ceil_div(max(photos.shape[1:3]), 2 * _SIDE)
         tiles[:0] = [
-            (f"image{end}", photo[::step, ::step].copy()) for end, photo in zip(suffixes, photos, strict=False)
+            Thumbnail(-1, f"image{end}", photo[::step, ::step].copy())
+            for end, photo in zip(suffixes, photos, strict=False)
         ]
     return replace(panel, tiles=tiles[:_MOST_TILES], cmap=scale.cmap, reach=_reach(scale))
 
@@ -103,7 +117,7 @@ def _with_tiles(panel: Panel, subject: Subject, form: Form, ranges: Ranges, opti
 def _reach(scale: Scale) -> str:
     if len(scale.low) > 1:
         return ""
-    return range_text(scale.low[0], scale.high[0]) + " √" * (scale.curve != "linear")
+    return range_text(scale.low[0], scale.high[0]) + ", sqrt" * (scale.curve != "linear")
 
 
 def draw_sheet(panels: Sequence[Panel], options: GridOptions) -> tuple[Heading, Figure]:
@@ -121,7 +135,7 @@ def draw_sheet(panels: Sequence[Panel], options: GridOptions) -> tuple[Heading, 
         else "In order, row by row."
     ]
     if isinstance(options.get("scale", "layer"), str) and options.get("scale") != "channel":
-        notes.append("Outliers are clipped by percentile; √ marks a square-root scale.")
+        notes.append("Outliers are clipped by percentile; “sqrt” marks a square-root scale.")
     if len(samples) > 1:
         notes.append("A layer with no feature maps shows the first sample alone.")
     if total > most:
@@ -168,7 +182,7 @@ def _cell(panel: Panel, width: int, side: int, count: int) -> Canvas:
         (texts, values), rows = panel.bars, max(1, side // 18)
         axis = Axis.fit(values, panel.base, {})
         cell.nest(0, y, bar_chart(texts[:rows], values[:rows], axis, width, 18)[0])
-    for index, (label, tile) in enumerate(panel.tiles[:count]):
+    for index, (_, label, tile) in enumerate(sorted(panel.tiles[:count], key=lambda tile: tile.position)):
         x = 1 + index * (width - side - 2) // (count - 1)
         pixels = struck_out(side, side) if tile is None else _fill_square(tile, side, panel.cmap)
         cell.framed(x, y, pixels)

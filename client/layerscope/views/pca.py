@@ -1,7 +1,6 @@
 """The first three principal components of a layer's channels as red, green and blue."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from layerscope.options import GridOptions
 from layerscope.views import colours
@@ -27,8 +26,11 @@ def draw_pca(form: Form, photos: Pixels | None, options: GridOptions) -> Figure:
     samples, channels, _, height, width = form.values.shape
     points = np.moveaxis(tame(form.values, ranges)[0], 1, -1).reshape(-1, channels)
     finite = np.isfinite(form.values).all(axis=1).reshape(-1)
-    scores, shares, outliers = _components(points, finite)
-    low, high = np.percentile(scores[:, finite] if finite.any() else scores, [1, 99], axis=1)
+    fitted, outliers = _typical(points[finite] if finite.any() else points)
+    centre = fitted.mean(axis=0)
+    axes, shares = _components(fitted - centre)
+    low, high = np.percentile((fitted - centre) @ axes.T, [1, 99], axis=0)
+    scores = axes.astype(points.dtype) @ (points - centre.astype(points.dtype)).T
     pixels = quantise(scores, low, high, 256).T.copy()
     pixels[~finite] = colours.palette()[colours.INF]
     pixels[np.isnan(form.values).any(axis=1).reshape(-1)] = colours.palette()[colours.NAN]
@@ -49,25 +51,27 @@ def draw_pca(form: Form, photos: Pixels | None, options: GridOptions) -> Figure:
     return Figure(panels.join(bodies), [*notes, *non_finite(ranges.nan, ranges.inf)])
 
 
-def _components(points: Floats, finite: NDArray[np.bool_]) -> tuple[Floats, Floats, int]:
-    """Three scores for each point, each component's share of the variance, and how many points were outliers."""
-    random = np.random.default_rng(0)
-    usable = np.flatnonzero(finite) if finite.any() else np.arange(len(points))
-    fitted = points[random.permutation(usable)[:_FIT]].astype(np.float64)
-    # A few tokens of huge norm would take all three components for themselves.
-    distances = np.linalg.norm(fitted - np.median(fitted[:256], axis=0), axis=1)
+def _typical(points: Floats) -> tuple[Floats, int]:
+    """A sample of the points without its outliers, and how many those were.
+
+    A few tokens of huge norm would take all three components for themselves.
+    """
+    sample = points[np.random.default_rng(0).permutation(len(points))[:_FIT]].astype(np.float64)
+    distances = np.linalg.norm(sample - np.median(sample[:256], axis=0), axis=1)
     inliers = distances <= (3 * np.percentile(distances, 90) or np.inf)
-    centre = fitted[inliers].mean(axis=0)
-    fitted = fitted[inliers] - centre
-    # Subspace iteration finds the leading directions in a small part of the time that a full SVD takes.
-    basis = random.standard_normal((points.shape[1], min(12, *fitted.shape)))
+    return sample[inliers], int((~inliers).sum())
+
+
+def _components(centred: Floats) -> tuple[Floats, Floats]:
+    """The three leading directions, and each one's share of the variance. One that the points lack is zero."""
+    # Subspace iteration takes a small part of the time of a full SVD.
+    basis = np.random.default_rng(0).standard_normal((centred.shape[1], min(12, *centred.shape)))
     for _ in range(8):
-        basis = np.linalg.qr(fitted.T @ (fitted @ basis))[0]
-    _, singular, turn = np.linalg.svd(fitted @ basis, full_matrices=False)
+        basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
+    _, singular, turn = np.linalg.svd(centred @ basis, full_matrices=False)
     rank = min(3, int((singular > 1e-5 * singular[0]).sum()))
-    axes, shares = np.zeros((3, points.shape[1])), np.zeros(3)
+    axes, shares = np.zeros((3, centred.shape[1])), np.zeros(3)
     axes[:rank] = (turn @ basis.T)[:rank]
     axes *= np.sign(axes[range(3), np.abs(axes).argmax(axis=1)])[:, None]  # The sign of a component is arbitrary.
-    shares[:rank] = singular[:rank] ** 2 / np.square(fitted).sum()
-    scores = axes.astype(points.dtype) @ (points - centre.astype(points.dtype)).T
-    return scores, shares, int((~inliers).sum())
+    shares[:rank] = singular[:rank] ** 2 / np.square(centred).sum()
+    return axes, shares

@@ -78,7 +78,8 @@ def fit(values: Floats, ranges: Ranges, shown: Ints, options: GridOptions, *, pl
     ticks = ("≤" * (least < low) + start, *middle, "≥" * (greatest > high) + end)
     notes = ["Square-root scale."] * (curve != "linear")
     if least < low or greatest > high:
-        notes.append(f"Clipped at {how}; values run from {' to '.join(tick_texts([least, greatest]))}.")
+        which = "values" if len(shown) == ranges.low.shape[1] else "those shown"
+        notes.append(f"Clipped at {how}; {which} run from {' to '.join(tick_texts([least, greatest]))}.")
     cmap = options.get("cmap", DIVERGING if low == -high != 0 else SEQUENTIAL)
     return Scale(np.array([low], float), np.array([high], float), cmap, ticks, tuple(notes), broken, curve)
 

@@ -93,7 +93,9 @@ def plan_tiles(form: Form, planes: int, room: int, panels: Panels, options: Grid
         fitting = (room + _GAP - 2) // (max(tile_width, _SMALLEST) + _GAP)
         columns = min(options.get("columns", fitting), total)
         rows = tall // (tile_height + _GAP + lettering.line_height(_label_size(tile_width)))
-        return Plan(min(total, columns * rows) if columns <= fitting or zoom <= least else 0, columns, zoom, step)
+        # More columns than fit may widen the picture, once the tiles are as small as they get.
+        allowed = columns <= fitting or (zoom <= least and tile_width <= 2 * _SMALLEST)
+        return Plan(min(total, columns * rows) if allowed else 0, columns, zoom, step)
 
     least = max(ceil_div(_SMALLEST, max(height * down, width * across)), 3 if form.noun == "filter" else 1)
     asked = "channels" in options or "columns" in options
@@ -101,7 +103,7 @@ def plan_tiles(form: Form, planes: int, room: int, panels: Panels, options: Grid
     low, high = least - 1, room // (width * across) + 1
     while high - low > 1:
         middle = (low + high) // 2
-        fits = attempt(middle, 1, tall if "columns" in options else panels.height * 21 // 20).count == total
+        fits = attempt(middle, 1, tall if "columns" in options else min(tall, panels.height * 6 // 5)).count == total
         low, high = (middle, high) if fits else (low, middle)
     plan = attempt(max(low, least), 1, tall)
     if plan.count < total and not asked:  # Some must go in any case, so the rest need not be crowded.

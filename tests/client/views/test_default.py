@@ -78,7 +78,7 @@ def test_nans_are_marked_and_the_rest_is_unaffected(scope, random):
     assert states(grid, "1 Inf")
 
 
-@pytest.mark.parametrize("shape", [(512, 7, 7), (1, 28, 28), (64, 112, 112), (16, 600, 600)])
+@pytest.mark.parametrize("shape", [(512, 7, 7), (1, 28, 28), (64, 56, 56), (64, 112, 112), (16, 600, 600)])
 def test_maps_are_readable_and_near_square(scope, random, shape):
     grid = scope.render(random.standard_normal(shape, np.float32), layout="CHW")
     assert grid.channels.tolist() == list(range(shape[0]))
@@ -165,6 +165,17 @@ def test_a_long_signal_keeps_its_one_peak(scope):
     signal[0, 25_000] = 1
     (plot,) = crops(scope.render(signal, layout="CL"))
     assert np.flatnonzero(has(plot[0], (255, 255, 255)) == 0).mean() == pytest.approx(plot.shape[1] / 4, abs=2)
+
+
+def test_maps_of_one_row_are_no_lines(scope, random):
+    grid = scope.render(random.standard_normal((4, 1, 600)), layout="CHW")
+    assert min(len(crop) for crop in crops(grid)) > 100
+
+
+def test_large_maps_shrink_to_the_columns_asked_for(scope, random):
+    grid = scope.render(random.standard_normal((8, 400, 400), np.float32), layout="CHW", columns=8)
+    assert (grid.image.width, grid.columns) == (1000, 8)
+    assert states(grid, "Averaged over blocks of 4×4")
 
 
 def test_a_volume_is_drawn_by_slice(scope):

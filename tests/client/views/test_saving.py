@@ -32,6 +32,8 @@ def test_arrays_round_trip_under_any_name(tmp_path, suffix, load):
     arrays = {name: kinds[index % 5] for index, name in enumerate(NAMES)}
     (path,) = results(arrays).save(tmp_path / f"new/arrays{suffix}")
     loaded = load(path)
+    (tmp_path / "plain").touch()
+    assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
     assert loaded.keys() == arrays.keys()
     for name, array in arrays.items():
         np.testing.assert_array_equal(loaded[name], array, strict=True)
