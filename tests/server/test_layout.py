@@ -101,6 +101,15 @@ def test_vit_patches_fold_by_the_true_grid(serve, options, prefix):
     assert net.activations(x, pool="mean").layouts["blocks.0.attn.q_norm"] == "NXC"
 
 
+def test_a_mixer_keeps_its_channels_while_it_mixes_tokens(serve):
+    from timm.models.mlp_mixer import MlpMixer
+
+    net = serve(MlpMixer(3, 32, patch_size=8, num_blocks=2, embed_dim=12).eval())
+    layouts = net.activations(pictures(2, 32), "blocks.1*").layouts
+    assert {layout for name, layout in layouts.items() if "mlp_tokens" in name} == {"NCT"}
+    assert {layout for name, layout in layouts.items() if "mlp_tokens" not in name} == {"NTC"}
+
+
 def test_the_shuffled_patches_of_a_masked_autoencoder_are_not_folded(serve):
     from transformers import ViTMAEConfig, ViTMAEModel
 

@@ -49,6 +49,19 @@ def _splits_into_heads(tokens: Size, shape: Size) -> bool:
     return shape[1:].numel() == tokens[1:].numel() and tokens[1] in shape[1:3] and tokens[2] not in shape[1:]
 
 
+def _mixes_tokens(before: _Seen, tensor: torch.Tensor, is_input: bool) -> bool:
+    """Whether a linear layer works along the token axis, as in MLP-Mixer, and so leaves the channels where they are."""
+    if not is_input:
+        return before.layout.axes == "NCT"
+    if before.layout.axes not in ("NTC", "NCT") or before.tensor.data_ptr() != tensor.data_ptr():
+        return False
+    at = before.layout.axes.index("T")
+    return tensor.shape[2] > 1 and (before.tensor.shape[at], before.tensor.stride(at)) == (
+        tensor.shape[2],
+        tensor.stride(2),
+    )
+
+
 class Tracker:
     """`batch` and `tokens` are the sizes of those axes, if known. `growth`, from a survey, settles the batch."""
 
@@ -97,11 +110,13 @@ class Tracker:
         if is_input and not call.site.path:
             if id(tensor) in self._input_axes:
                 return _Seen(tensor, Layout(self._input_axes[id(tensor)]))
-            found = anchor(self._traits.first_layer, shape, keys, True) if tensor is call.inputs[0][1] else None
+            found = anchor(self._traits.first_layer, shape, (), True) if tensor is call.inputs[0][1] else None
             # The first layer's own idea of the batch is no evidence: the model may reshape its input first.
             found = Anchor(found.channel) if found and not found.unbatched else None
         else:
             found = anchor(module, shape, keys, is_input)
+            if found == Anchor(2) and near and _mixes_tokens(near[0], tensor, is_input):
+                found = Anchor(1, axes="NCT")
         if found and found.batch is not None and self.batch is None:
             self.batch = shape[found.batch]
         growth = self._growth and self._growth.get(tensor_name(call.site.name, call.number, is_input, keys))
@@ -191,7 +206,7 @@ class Tracker:
     def _others(self, sizes: tuple[int, ...], after_channels: bool) -> str:
         """Letters for the axes that are neither batch nor channel."""
         if len(sizes) == 1:
-            return "L" if after_channels and sizes[0] != self._text else "T"
+            return "L" if after_channels and sizes[0] not in (self._text, self._tokens) else "T"
         if after_channels:
             return _SPACE.get(len(sizes), "?" * len(sizes))
         if len(sizes) == len(self._space) > 1:
