@@ -135,6 +135,8 @@ def _complaint(error: ValidationError) -> str:
         message = first["msg"].removeprefix("Value error, ")
     elif first["type"] == "model_type":
         message = f"should be a table of keys, not {first['input']!r:.60}"
+    elif first["type"] == "tuple_type":
+        message = f"should be a list in square brackets, not {first['input']!r:.60}"
     else:
         message = f"{first['msg'].removeprefix('Input ')}, not {first['input']!r:.60}"
     return f"{key}: {message}" if key else message

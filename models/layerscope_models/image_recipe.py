@@ -113,8 +113,12 @@ def true_colours(batch: torch.Tensor, mean: Sequence[float], std: Sequence[float
     return levels.expand(-1, 3, -1, -1).permute(0, 2, 3, 1).contiguous().numpy()
 
 
+def normalises(mean: Sequence[float], std: Sequence[float]) -> bool:
+    return any(mean) or set(std) != {1}
+
+
 def describe_scaling(mean: Sequence[float], std: Sequence[float]) -> str:
-    if not any(mean) and set(std) == {1}:
+    if not normalises(mean, std):
         return "scale to 0..1"
     return f"scale to 0..1, mean {'/'.join(f'{m:.4g}' for m in mean)}, std {'/'.join(f'{s:.4g}' for s in std)}"
 

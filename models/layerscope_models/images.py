@@ -65,7 +65,7 @@ def _open(data: bytes | memoryview, name: str) -> Image.Image:
             raise Missing(f"the image {name!r} is HEIC: send a JPEG, or pip install 'layerscope[heic]' on the server")
         from pillow_heif import HeifImageFile
 
-        return HeifImageFile(io.BytesIO(data))
+        return HeifImageFile(io.BytesIO(data))  # type: ignore[no-untyped-call]
     Image.preinit()
     common = tuple(each for each in _FORMATS if each in Image.OPEN)
     with suppress(UnidentifiedImageError):  # The other plugins take a while to import.

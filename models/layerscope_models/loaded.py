@@ -25,6 +25,8 @@ class Feed:
     """For prompts: each token as people read it, padding included."""
     mask: torch.Tensor | None = None
     """For prompts: bool, prompts × tokens, False at padding."""
+    samples: int | None = None
+    """Set where it is not the number of things that were sent: the frames of a clip are one sample."""
 
 
 class ImageRecipe(Protocol):

@@ -13,7 +13,7 @@ from torch import nn
 
 from layerscope_models.config import ModelConfig
 from layerscope_models.errors import BadInput, Missing, cause
-from layerscope_models.image_recipe import LibraryRecipe, Steps, blank_image, describe_scaling
+from layerscope_models.image_recipe import LibraryRecipe, Steps, blank_image, describe_scaling, normalises
 from layerscope_models.labels import read_labels
 from layerscope_models.loaded import Feed, LoadedModel
 from layerscope_models.loaders.weights import cast
@@ -56,8 +56,14 @@ def load(config: ModelConfig) -> LoadedModel:
 def adopt(module: nn.Module, config: ModelConfig | None = None) -> LoadedModel:
     """Wraps a caller's own module, which is neither changed, moved nor run."""
     config = config or ModelConfig()
+    device = choose_device(config.device) if config.device else None
+    tensors = list(module.parameters())
+    changes = {
+        "device": device and any(each.device != torch.empty(0, device=device).device for each in tensors),
+        "dtype": config.dtype and any(str(each.dtype) != f"torch.{config.dtype}" for each in tensors),
+    }
     for key in ("weights", "device", "dtype", "device_map", "args"):
-        if getattr(config, key):
+        if changes.get(key, getattr(config, key)):
             raise BadInput(f"a live module is served as it is, so {key} cannot be set: change the module itself")
     model = LoadedModel(module, config.spec or type(module).__name__, "the live module's own")
     with _LOADING:
@@ -107,9 +113,8 @@ def _as_configured(model: LoadedModel, config: ModelConfig) -> LoadedModel:
     stated: dict[str, Any] = {"activation": config.activation or model.activation}
     if config.image:
         own = model.image
-        normalised = isinstance(own, Steps | LibraryRecipe) and (any(own.mean) or set(own.std) != {1})
-        if normalised and not {"mean", "std"} <= config.image.model_fields_set:
-            assert isinstance(own, Steps | LibraryRecipe)
+        unstated = {"mean", "std"} - config.image.model_fields_set
+        if unstated and isinstance(own, Steps | LibraryRecipe) and normalises(own.mean, own.std):
             raise BadInput(
                 f"image replaces the whole recipe of {model.spec} ({describe_scaling(own.mean, own.std)}): "
                 "state image.mean and image.std too (0 and 1 for no normalisation)"

@@ -21,15 +21,25 @@ class Classes:
 
 
 def classify(
-    model: LoadedModel, output: Any, mask: torch.Tensor | None, rerun: Callable[[], Any] | None = None
+    model: LoadedModel,
+    output: Any,
+    mask: torch.Tensor | None,
+    rerun: Callable[[], Any] | None = None,
+    *,
+    samples: int | None = None,
 ) -> Classes | None:
-    """None if the model is no classifier.
+    """None if the model is no classifier. `samples` is the batch size, where it is known.
 
     Logits between 0 and 1 look just like the output of a sigmoid. Only then is `rerun` called: it repeats the
     pass on this thread, and gives the output. Without it, a sigmoid is found only if it is the last module.
     """
     scores = _scores(model, output, mask)
     if scores is None:
+        return None
+    # A model that squeezes its output gives one sample's classes in the shape of one logit a sample.
+    if scores.shape[1] == 1 and (samples == 1 or (samples is None and len(model.labels or ()) == len(scores))):
+        scores = scores.T
+    if samples not in (None, len(scores)):
         return None
     # A language model's table may be rounded up past its vocabulary.
     if model.labels is not None and len(model.labels) != scores.shape[1] and model.predicts != "next_token":
@@ -61,7 +71,11 @@ def _scores(model: LoadedModel, output: Any, mask: torch.Tensor | None) -> torch
         # Counted from the end, since a model may put tokens of its own before the prompt.
         last = -1 - mask.flip(1).int().argmax(1).to(logits.device)
         return logits[torch.arange(len(logits), device=logits.device), last]
-    flat = [each for each in _candidates(output) if each.ndim <= 2 or set(each.shape[2:]) == {1}]
+    # N × C × 1 × 1 is a pooled map, but N × T × 1 may as well be one number a token.
+    pooled = 3 if model.predicts == "classes" else 4
+    flat = [
+        each for each in _candidates(output) if each.ndim <= 2 or (each.ndim >= pooled and set(each.shape[2:]) == {1})
+    ]
     tables = [each.reshape(len(each) if each.ndim else 1, -1) for each in flat if each.numel()]
     if len(tables) > 1 and model.labels is not None:
         tables = [each for each in tables if each.shape[1] == len(model.labels)] or tables

@@ -222,8 +222,10 @@ def test_adopting_changes_nothing():
     assert model.module is module
     assert (module.training, module.module[0].weight.dtype, model.untrained) == (True, torch.float64, False)
     assert (model.example().args[0].shape, model.activation) == ((1, 1, 4, 4), "sigmoid")
-    with pytest.raises(BadInput, match="served as it is, so weights"):
-        loading.adopt(module, model_config(weights="best.pth"))
+    assert loading.adopt(module.cpu(), model_config(device="cpu", dtype="float64")).module is module
+    for key, value in {"weights": "best.pth", "dtype": "float16"}.items():
+        with pytest.raises(BadInput, match=f"served as it is, so {key}"):
+            loading.adopt(module, model_config(**{key: value}))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -64,6 +64,14 @@ def test_outputs_that_are_no_classes(output):
     assert classify(model(), output, None) is None
 
 
+def test_a_squeezed_output_and_rows_that_are_no_samples():
+    for classes in (classify(model(), LOGITS[0], None, samples=1), classify(model(labels="abc"), LOGITS[0], None)):
+        assert torch.equal(classes.probabilities, LOGITS[:1].softmax(1))
+    assert classify(model(), LOGITS[0], None, samples=3).activation == "sigmoid"
+    assert classify(model(), LOGITS, None, samples=1) is None
+    assert classify(model(), LOGITS[..., None], None) is None
+
+
 def test_labels_pick_the_logits_and_must_fit():
     classes = classify(model(labels=("a", "b", "c")), (torch.ones(2, 8), LOGITS), None)
     assert torch.equal(classes.probabilities, LOGITS.softmax(1))

@@ -18,7 +18,7 @@ FAMILIES = {
     "deit_tiny_distilled_patch16_224": {"patch_embed": "NTC", "blocks.11": "NTC"},
     "densenet121": {"features.denseblock1": "NCHW", "features.denseblock4": "NCHW"},
     "dla34": {"level2": "NCHW", "level5": "NCHW"},
-    "dpn68": {"features.conv2_1/0": "NCHW", "features": "NCHW"},
+    "dpn68": {"features.conv2_1": "NCHW", "features": "NCHW"},
     "edgenext_xx_small": {"stages.0.blocks.0": "NCHW", "stages.0.blocks.0.mlp": "NHWC", "stages.3": "NCHW"},
     "efficientformer_l1": {"stages.0": "NCHW", "stages.3": "NTC"},
     "efficientnet_b0": {"blocks.1": "NCHW", "blocks.6": "NCHW"},

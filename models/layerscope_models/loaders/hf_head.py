@@ -18,7 +18,10 @@ def with_head(model: LoadedModel) -> LoadedModel:
     module: Any = model.module
     settings = module.config
     if "input_ids" in keywords(module):
-        model = replace(model, example=lambda: complete(module, {"input_ids": torch.zeros(1, 8, dtype=torch.int64)}))
+        # Some heads read the end token, and fail without one.
+        end = getattr(settings, "eos_token_id", None)
+        blank = [0] * 7 + [end if isinstance(end, int) and end < getattr(settings, "vocab_size", 0) else 0]
+        model = replace(model, example=lambda: complete(module, {"input_ids": torch.tensor([blank])}))
     model = replace(model, limits=_limits(module))
     library_class = next(kind for kind in type(module).__mro__ if kind.__module__.startswith("transformers."))
     if library_class.__name__.endswith("PreTrainedModel"):  # Someone's own head

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,9 @@ def image_recipe(processor: Any, module: Any) -> LibraryRecipe:
         values: torch.Tensor = process([Image.new("RGB", (224, 224), colour).convert(mode)])["pixel_values"]
         return values[0, :, values.shape[2] // 2, values.shape[3] // 2].double() if values.ndim == 4 else values[:0]
 
+    def feed(images: Sequence[Image.Image]) -> Feed:
+        return replace(complete(module, process(images)), samples=1 if hasattr(module.config, "num_frames") else None)
+
     # Processors spell their scaling in many ways (offsets, two normalisations, BGR), so it is measured.
     black, white, red = centre("black"), centre("white"), centre("red")
     mean, std, bgr = [0.0], [1.0], False
@@ -44,7 +48,7 @@ def image_recipe(processor: Any, module: Any) -> LibraryRecipe:
         if getattr(processor, switch, False) and (size := getattr(processor, key, None)):
             steps.append(f"{step} to {' '.join(f'{side}={value}' for side, value in dict(size).items())}")
     description = ", ".join([*steps, describe_scaling(mean, std)])
-    return LibraryRecipe(lambda images: complete(module, process(images)), description, mean, std, mode, bgr)
+    return LibraryRecipe(feed, description, mean, std, mode, bgr)
 
 
 class Sounds:

@@ -54,6 +54,7 @@ class Prompts:
 
     def __init__(self, tokenizer: Any, model: LoadedModel, limit: int | None) -> None:
         self._tokenizer, self._limit = tokenizer, limit
+        self.vocabulary = len(tokenizer)
         self._module: Any = model.module
         self._takes = keywords(model.module)
         self._causal = model.predicts == "next_token"
@@ -62,7 +63,7 @@ class Prompts:
         settings = getattr(model.module, "config", None)
         own_pad = getattr(settings, "pad_token_id", None)
         pads = (own_pad, tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
-        self._pad = next(pad for pad in pads if pad is not None and 0 <= pad < len(tokenizer))
+        self._pad = next(pad for pad in pads if pad is not None and 0 <= pad < self.vocabulary)
         # Left padding moves every position, so it is kept only where that can be undone or is expected.
         movable = self._causal and {"position_ids", "attention_mask"} <= self._takes
         self._left = tokenizer.padding_side == "left" and (movable or getattr(settings, "model_type", "") == "xlnet")
@@ -128,7 +129,7 @@ class Vocabulary(Sequence[str]):
 
     @cached_property
     def _labels(self) -> list[str]:
-        known = self._prompts.readable(range(min(self._size, len(self._prompts._tokenizer))))
+        known = self._prompts.readable(range(min(self._size, self._prompts.vocabulary)))
         # A model's table is often rounded up past its tokenizer's.
         return known + [f"<unused {index}>" for index in range(len(known), self._size)]
 

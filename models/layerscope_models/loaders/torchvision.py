@@ -106,7 +106,7 @@ def _recipe(preset: Any) -> tuple[ImageRecipe, Callable[[], Feed]]:
         case "VideoClassification":
 
             def clip(frames: Sequence[Image.Image]) -> Feed:
-                return Feed((preset(stack([pil_to_tensor(frame) for frame in frames])).unsqueeze(0),))
+                return Feed((preset(stack([pil_to_tensor(frame) for frame in frames])).unsqueeze(0),), samples=1)
 
             height, width = preset.crop_size
             scaling = describe_scaling(preset.mean, preset.std)
