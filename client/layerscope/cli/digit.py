@@ -1,7 +1,7 @@
 """Digits as MNIST has them: light on dark, 20 pixels tall, with the centre of mass in the middle of 28×28."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -35,41 +35,48 @@ def as_mnist(grey: Plane, name: str) -> tuple[NDArray[np.uint8], list[str]]:
         grey = 1 - grey
     else:
         steps.append("inverted")
-    # A closing fills in every stroke and leaves the paper, with its shadows and the table around it.
-    reach = min(grey.shape) // 6
-    paper = _spread(_spread(grey, reach, np.max), reach, np.min)
-    ink = (paper - grey) / np.maximum(paper, paper.max() / 2 + 1e-6)
-    if ink.max() < _FAINTEST:
+    # What runs along the picture's edge is mostly the table, so it has no say in which mark is the digit.
+    ink, inner = _ink(grey, "maximum"), _ink(grey, "edge")
+    if (peak := inner.max()) < _FAINTEST:
         raise InvalidInput(f"{name!r} shows no digit; use a picture of one dark digit on plain paper")
-    ink = np.clip((ink / ink.max() - 0.25) / 0.45, 0, 1)
-    ink = _boxed(ink * _largest_mark(ink))
+    ink, inner = (np.clip((each / peak - 0.25) / 0.45, 0, 1) for each in (ink, inner))
+    ink = _boxed(ink * _heaviest_mark(ink, inner))
     steps += ["cleared of its background", "cropped to the largest mark"]
     # A stroke's width is twice its area over its outline.
     width = 2 * ink.sum() / np.hypot(*np.gradient(np.pad(ink, 1))).sum()
     if (lack := int((_STROKE * _ZOOM - width) / 2)) > 1:
-        ink = _boxed(_spread(np.pad(ink, lack), lack, np.max))
+        ink = _boxed(_spread(np.pad(ink, 2 * lack), lack, np.max))
         steps.append("thickened")
     return _centred(ink), [*steps, f"and centred in {_SIDE}×{_SIDE} pixels"]
 
 
+def _ink(grey: Plane, beyond: Literal["maximum", "edge"]) -> Plane:
+    """How much darker than the paper each pixel is. `beyond` says how the picture goes on past its edge."""
+    reach = min(grey.shape) // 6
+    padded = np.pad(grey, 2 * reach, beyond)
+    # A closing fills in every stroke, and leaves the paper with its shadows.
+    paper = _spread(_spread(padded, reach, np.max), reach, np.min)
+    ink: Plane = (paper - grey) / np.maximum(paper, paper.max() / 2 + 1e-6)
+    return ink
+
+
 def _spread(plane: Plane, reach: int, pick: Callable[..., Plane]) -> Plane:
-    """The greatest or least value within `reach` of each pixel."""
-    plane = np.pad(plane, reach, mode="edge")
+    """The greatest or least value within `reach` of each pixel that is at least that far from the edge."""
     for axis in (0, 1):
         plane = pick(sliding_window_view(plane, 2 * reach + 1, axis), axis=-1)
     return plane
 
 
-def _largest_mark(ink: Plane) -> Plane:
+def _heaviest_mark(ink: Plane, weights: Plane) -> Plane:
     """A mask that leaves out specks. Strokes that nearly touch count as one mark."""
     step = max(ink.shape) // 96 + 1
-    near = _spread(ink > 0.3, 2 * step, np.max)[::step, ::step]
+    near = _spread(np.pad(ink > 0.3, 3 * step), 3 * step, np.max)[::step, ::step]
     marks = Image.fromarray(-near.astype(np.int32)).copy()
     for label, (y, x) in enumerate(np.argwhere(near).tolist(), 1):
         if marks.getpixel((x, y)) == -1:
             ImageDraw.floodfill(marks, (x, y), label)
     labels = np.asarray(marks).repeat(step, 0).repeat(step, 1)[: ink.shape[0], : ink.shape[1]]
-    mask: Plane = labels == np.bincount(labels.ravel(), ink.ravel())[1:].argmax() + 1
+    mask: Plane = labels == np.bincount(labels.ravel(), weights.ravel())[1:].argmax() + 1
     return mask
 
 
@@ -78,7 +85,8 @@ def _boxed(ink: Plane) -> Plane:
     image = Image.fromarray((ink * 255).astype(np.uint8))
     image = image.crop(Image.fromarray(ink > 0.3).getbbox())
     width, height = (max(1, round(side * _BOX * _ZOOM / max(image.size))) for side in image.size)
-    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)) / 255
+    boxed: Plane = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)) / 255
+    return boxed
 
 
 def _centred(ink: Plane) -> NDArray[np.uint8]:

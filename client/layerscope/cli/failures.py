@@ -12,12 +12,12 @@ import typer
 from layerscope.cli.terminal import note
 from layerscope.errors import Error
 
-_FLAGS = {"image": "--pixels", "text": "--text", "audio": "--rate"}
+_FLAGS = {"image": "--pixels", "text": "--text", "audio": "--rate", "embedded": "the flags that --help lists"}
 
 
 def complain(message: object) -> None:
-    # The client's remedies name its input markers, each of which is a flag here.
-    text = re.sub(r"\bls\.(image|text|audio)\b(\([^()]*\))?", lambda match: _FLAGS[match[1]], str(message))
+    # Some remedies name Python functions, which are flags here.
+    text = re.sub(r"\bls\.(image|text|audio|embedded)\b(\([^()]*\))?", lambda match: _FLAGS[match[1]], str(message))
     note(f"error: {text}")
 
 

@@ -61,11 +61,10 @@ class _Run:
             for single in batch.batches(1):
                 self.add(single)
             return
-        for row in range(count):
-            stem = batch.names[0] + " " if batch.names else ""
-            name = (
-                batch.names[row] if count == len(batch.names) else f"{stem}[{len(self.answers) if not stem else row}]"
-            )
+        names = batch.names
+        if count != len(names):
+            names = [" ".join([*names, f"[{row if names else len(self.answers) + row}]"]) for row in range(count)]
+        for row, name in enumerate(names):
             self.answers.append(Answer(name, prediction.top(self.top, sample=row)))
 
     @property
@@ -112,7 +111,7 @@ def predict(
     else:
         print_prediction(last, run.answers)
     if last.probabilities is None:
-        note("This model is no classifier; save its output with `layerscope activations ... -l @output -o out.npz`")
+        note("It is no classifier, so this is one batch's output; save that with `activations -l @output -o out.npz`")
     note_written(files)
     for each in run.answers:
         if each.error:

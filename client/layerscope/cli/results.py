@@ -17,8 +17,8 @@ _NUMBERS = ("Mean", "Std", "Min", "Max", "Zeros")
 
 
 def origin_text(origin: ls.Origin) -> str:
-    untrained = " (untrained)" if origin.untrained and "untrained" not in origin.weights else ""
-    return f"{origin.source}{untrained}{': ' if origin.weights else ''}{origin.weights}"
+    weights = "" if origin.weights in ("", "untrained", origin.source) else f", weights: {origin.weights}"
+    return origin.source + " (untrained)" * origin.untrained + weights
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Settings:
     image_interpolation: Annotated[_Text, Option(metavar="NAME", help="Such as bicubic. Default bilinear.")] = None
     tokenizer: Annotated[_Text, Option(metavar="NAME|DIR", help="A transformers tokenizer for --text.")] = None
     max_tokens: Annotated[int | None, Option(metavar="INTEGER", help="The longest prompt to accept.")] = None
-    input_shape: Annotated[_Text, Option(metavar="A,B,...", help="The shape of summary's blank input.")] = None
+    input_shape: Annotated[_Text, Option(metavar="C,H,W", help="One sample's shape, for a blank input.")] = None
     input_dtype: Annotated[_Text, Option(metavar="NAME", help="Its dtype. Default float32.")] = None
 
     def given(self) -> list[str]:

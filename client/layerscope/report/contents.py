@@ -10,6 +10,9 @@ from layerscope.report.findings import Finding, find
 from layerscope.views.files import StrPath, write_atomic
 from layerscope.views.text import count_text, printable
 
+SHEET_WIDTH = 1280
+"""Of a picture that spans the page."""
+
 
 @dataclass(frozen=True, eq=False)
 class Report:

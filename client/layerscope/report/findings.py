@@ -17,6 +17,7 @@ _TAIL = 0.02
 _EXPLODED, _VANISHED = 1e3, 1e-4
 _FLOAT16_MAX = 65504
 _FEW_POSITIONS = 400
+_RECTIFIER_DIP = 0.375  # Hardswish goes furthest below zero.
 _MOST_NAMED = 5
 
 
@@ -58,6 +59,10 @@ def find(
 
 def _finding(level: Level, title: str, text: str, evidence: Sequence[tuple[str, str]]) -> Finding:
     return Finding(level, title, text, tuple(evidence[:_MOST_NAMED]))
+
+
+def _where(names: Sequence[str], noun: str) -> str:
+    return names[0] + (f" and {count_text(len(names) - 1, f'other {noun}')}" if len(names) > 1 else "")
 
 
 def _non_finite(tensors: Sequence[Stats], where: str) -> Iterator[Finding]:
@@ -117,7 +122,7 @@ def _saturation(layers: Sequence[Stats], types: Mapping[str, str]) -> Iterator[F
     }
     if worst := sorted((name for name in shares if shares[name] >= 0.5), key=lambda name: -shares[name]):
         text = (
-            f"In {count_text(len(worst), 'layer')}, most of all {worst[0]}, half or more of the values lie within "
+            f"In {_where(worst, 'layer')}, half or more of the values lie within "
             f"{_TAIL:.0%} of an end of the function's range, where little gradient passes."
         )
         evidence = [(name, f"{types[name]}, at least {math.floor(shares[name] * 100)}% saturated") for name in worst]
@@ -133,8 +138,8 @@ def _dead_evidence(tensors: Sequence[Stats], what: str) -> list[tuple[str, str]]
 
 
 def _is_dying(stats: Stats) -> bool:
-    # After a ReLU, a small map is often silent just because this input lacks its feature.
-    selective = stats.min == 0 and stats.count < _FEW_POSITIONS * (stats.channels or 1)
+    # After a ReLU or its smooth kin, a small map is often silent just because this input lacks its feature.
+    selective = -_RECTIFIER_DIP <= stats.min <= 0 and stats.count < _FEW_POSITIONS * (stats.channels or 1)
     return _dead_share(stats) >= (0.9 if selective else 0.25)
 
 
@@ -148,7 +153,7 @@ def _dead_channels(layers: Sequence[Stats]) -> Iterator[Finding]:
         (each for each in layers if _is_dying(each) and each not in silent), key=_dead_share, reverse=True
     ):
         text = (
-            f"In {count_text(len(dying), 'layer')}, most of all {dying[0].name}, a quarter or more of the channels "
+            f"In {_where([each.name for each in dying], 'layer')}, a quarter or more of the channels "
             "are flat on this input. Other inputs may wake them."
         )
         level: Level = "warning" if _dead_share(dying[0]) >= 0.75 else "note"
@@ -158,7 +163,7 @@ def _dead_channels(layers: Sequence[Stats]) -> Iterator[Finding]:
 def _dead_filters(parameters: Sequence[Stats]) -> Iterator[Finding]:
     if dying := sorted((each for each in parameters if _dead_share(each) >= 0.1), key=_dead_share, reverse=True):
         text = (
-            f"In {count_text(len(dying), 'weight')}, most of all {dying[0].name}, a tenth or more of the filters are "
+            f"In {_where([each.name for each in dying], 'weight')}, a tenth or more of the filters are "
             "zero or next to it, and respond to no input."
         )
         level: Level = "warning" if _dead_share(dying[0]) >= 0.5 else "note"

@@ -4,16 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 import layerscope as ls
 from layerscope.options import Selector
-from layerscope.report.contents import Report
+from layerscope.report.contents import SHEET_WIDTH, Report
 from layerscope.report.findings import passes_through
 
 T = TypeVar("T")
 
-MOST_PICTURES = 200
+_MOST_PICTURES, _PIXELS = 200, 36_000_000
 _BINS = 100  # Fine enough to count the saturated values at either end.
 
 
@@ -23,16 +21,21 @@ def build_report(
     """Runs `net` on `x`. `layers` chooses which to draw: every leaf is measured. `names` labels the samples."""
     summary = net.summary(x, timeout=timeout)
     items = [layers] if isinstance(layers, str) else list(layers or ())
-    leaves = [row for row in summary.tree if row.leaf and row.outputs and not passes_through(row.type)]
-    drawn = items
+    modules = [row for row in summary.tree if row.name != "@output"]  # A model with no layers is its own one row.
+    leaves = [row for row in modules if row.leaf and row.outputs and not passes_through(row.type)]
     if all(item.startswith("!") for item in items):
+        count = len(leaves)
         drawn = [*(_selector(row.name) for row in _evenly(leaves)), *items] if leaves else ["@output"]
-    width = 1000 if items == drawn or len(leaves) <= 40 else 720
+    else:
+        plain = [item for item in items if not re.search("[@#/]", item)]
+        drawn, count = items, len(net.layers(plain, timeout=timeout)) if plain else len(items)
+    # More layers get smaller pictures, of fewer channels. That keeps the page in size with no pixel lost.
+    width = min(1000, int((_PIXELS / min(max(count, 1), _MOST_PICTURES)) ** 0.5))
     probes = (
         ls.stats(["@input", *["@leaves"] * bool(leaves), "@output", *items], bins=_BINS, dead=True),
         ls.grids("@input", width=640),
         ls.grids(drawn, width=width),
-        ls.grids(["@input", *drawn], style="overview", width=1100),
+        ls.grids(["@input", *drawn], style="overview", width=SHEET_WIDTH),
         ls.prediction(),
     )
     stats, inputs, pictures, overview, classes = net.inspect(x, *probes, timeout=timeout).by_probe(len(probes))
@@ -61,14 +64,15 @@ def build_report(
 
 
 def _evenly(items: Sequence[T]) -> list[T]:
-    places = np.linspace(0, len(items) - 1, min(len(items), MOST_PICTURES)).round().astype(int)
-    return [items[place] for place in places]
+    from layerscope.views.resample import evenly
+
+    return [items[place] for place in evenly(len(items), _MOST_PICTURES)]
 
 
 def _selector(call: str) -> str:
     """The item that selects this one call, whatever characters its name has."""
     literal = re.sub(r"[*!=]", lambda match: f"%{ord(match[0]):02X}", call)
-    return literal if "#" in call or call.startswith("@") else f"{literal}#0"
+    return literal if "#" in call else f"{literal}#0"
 
 
 def _facts(info: ls.ModelInfo) -> dict[str, str]:

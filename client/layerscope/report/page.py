@@ -1,15 +1,17 @@
 """A report as HTML. Everything here is bounded, so that the page stays under 15 MB for any model."""
 
+from functools import partial
 from itertools import islice
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from layerscope.report.contents import Report
+from layerscope.report.contents import SHEET_WIDTH, Report
 from layerscope.report.pictures import data_urls, histogram_path, is_lopsided
+from layerscope.views.styles import draw_profile
 from layerscope.views.text import count_text, number_text, printable, shape_text
 
-_LAYER_BYTES, _SHEET_BYTES = 7_000_000, 1_500_000  # Before base64 adds a third.
+_PAGE_BYTES, _SHEET_BYTES = 14_500_000, 3_000_000
 _MOST_ROWS, _MOST_SAMPLES, _MOST_TOKENS, _LONGEST = 1200, 16, 512, 400
 
 
@@ -17,7 +19,8 @@ def _plain(value: object) -> object:
     """Runs on each value before it is escaped: a direction override in a name would reorder the text around it."""
     if not isinstance(value, str) or isinstance(value, Markup):
         return value
-    return printable(value if len(value) <= _LONGEST else f"{value[:_LONGEST]}…")
+    text = printable(value[: _LONGEST + 1])
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
 
 
 _environment = Environment(
@@ -41,18 +44,24 @@ _environment.filters |= {
 
 
 def render(report: Report) -> str:
-    sheets = [grid for grid in (*report.inputs.values(), report.overview, report.kernels) if grid]
+    floats = [each for name, each in report.stats.items() if name in report.pictures and "float" in each.dtype]
+    profile = draw_profile(floats, {"width": SHEET_WIDTH}) if len(floats) > 3 else None
+    sheets = [grid for grid in (*report.inputs.values(), report.overview, profile, report.kernels) if grid]
     layers = list(report.pictures.values())
-    urls = [*data_urls(sheets, _SHEET_BYTES), *data_urls(layers, _LAYER_BYTES)]
     # Anchors are numbered, since a name may hold anything.
     anchors = {name: f"s{index}" for index, name in enumerate(islice(report.stats, _MOST_ROWS))}
     anchors |= {name: f"p{index}" for index, name in enumerate(islice(report.parameters, _MOST_ROWS))}
     anchors |= {name: f"g{index}" for index, name in enumerate(report.pictures)}
-    return _environment.get_template("page.html").render(
+    fill = partial(
+        _environment.get_template("page.html").render,
         report=report,
-        urls={grid: Markup.escape(url) for grid, url in zip(sheets + layers, urls, strict=True)},
         anchors=anchors,
+        profile=profile,
         most_rows=_MOST_ROWS,
         most_samples=_MOST_SAMPLES,
         most_tokens=_MOST_TOKENS,
     )
+    # The layers' pictures get the bytes that everything else leaves.
+    urls = dict(zip(sheets, map(Markup.escape, data_urls(sheets, _SHEET_BYTES)), strict=True))
+    rest = _PAGE_BYTES - len(fill(urls=urls | dict.fromkeys(layers, "")).encode())
+    return fill(urls=urls | dict(zip(layers, map(Markup.escape, data_urls(layers, max(rest, 0))), strict=True)))
