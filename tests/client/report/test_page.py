@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from torch import nn
 
@@ -63,10 +64,13 @@ def test_names_and_labels_stay_text(serve):
     assert all(text in page.text for text in ["<script>alert(1)<", names[1], "{{7*7}}", "猫", "../x", "</h3><script>"])
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize(
     ("make", "shape"),
     [
         (lambda: nn.Conv2d(3, 2, 1), (1, 3, 4, 4)),
+        (lambda: torch.jit.script(nn.Sequential(nn.Conv2d(3, 2, 1))), (1, 3, 4, 4)),
+        (lambda: nn.Sequential(torch.jit.script(nn.Conv2d(3, 2, 1)), nn.ReLU()), (1, 3, 4, 4)),
         (lambda: nn.LSTM(3, 4), (5, 1, 3)),
         (lambda: nn.Sequential(nn.Identity()), (1, 3, 4, 4)),
     ],
