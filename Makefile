@@ -5,13 +5,13 @@ PIP := $(BIN)/python -m pip install --quiet
 GENERATOR := grpcio-tools==1.67.1 mypy-protobuf==3.6.0
 export PATH := $(CURDIR)/.tools/grpcurl/bin:$(PATH)
 
-.PHONY: demo test lint proto check-proto bench zoo gallery clean
+.PHONY: demo test lint proto check-proto bench zoo soak gallery clean
 
 demo: .venv/server.stamp  ## What each layer of a trained LeNet makes of a digit
 	$(BIN)/layerscope demo
 
 test: .venv/dev.stamp .tools/generator.stamp .tools/grpcurl.stamp  ## The quick tests
-	$(BIN)/pytest --ignore=tests/zoo $(ARGS)
+	$(BIN)/pytest --ignore=tests/zoo --ignore=tests/soak $(ARGS)
 
 lint: .venv/dev.stamp check-proto
 	$(BIN)/ruff check .
@@ -35,6 +35,9 @@ bench: .venv/bench.stamp  ## Times layerscope beside its peers. ARGS names rows
 
 zoo: .venv/dev.stamp  ## Every model family against its own library. Downloads models
 	$(BIN)/pytest tests/zoo $(ARGS)
+
+soak: .venv/dev.stamp  ## 32 unruly clients for ten minutes, and long evaluations
+	$(BIN)/pytest tests/soak $(ARGS)
 
 gallery: .venv/dev.stamp  ## Redraws docs/images. Downloads models
 	$(BIN)/python scripts/gallery.py

@@ -12,10 +12,12 @@ from layerscope._prediction import Prediction
 from layerscope._summary import decode_summary
 from layerscope.errors import Error, InvalidInput, Unavailable
 from layerscope.results import Origin, Result, Results
-from layerscope.v1 import result_pb2, tensor_pb2
+from layerscope.v1 import evaluate_pb2, part_pb2, result_pb2, tensor_pb2, watch_pb2
 from layerscope.wire.dtypes import dtype_name, numpy_dtype
 from layerscope.wire.frames import read_parts
 from layerscope.wire.values import decode_grid, decode_stats
+
+Mark = evaluate_pb2.BatchMark | watch_pb2.StepMark
 
 
 def decode_origin(start: result_pb2.Start) -> Origin:
@@ -48,11 +50,12 @@ class Assembler:
     def mask(self) -> NDArray[np.bool_] | None:
         return np.array(self._mask, np.bool_) if self._mask else None
 
-    def feed(self, message: bytes) -> Iterator[Result]:
-        """The results that `message` completes."""
+    def feed(self, message: bytes) -> Iterator[Result | Mark]:
+        """The results that `message` completes, and the marks between batches or steps."""
         try:
             for part in read_parts(message):
-                self._take(part)
+                if (mark := self._take(part)) is not None:
+                    yield mark
                 if self._open is not None and self._filled == len(self._payload):
                     head, self._open = self._open, None
                     if (value := self._value(head, self._payload)) is not None:
@@ -61,6 +64,10 @@ class Assembler:
             raise Error(
                 f"the server sent a malformed message ({error}); check that it is a layerscope server"
             ) from None
+
+    def next_batch(self) -> None:
+        """Forgets the prompts so far."""
+        self.tokens, self._mask = [], []
 
     def finish(self) -> None:
         if not self._ended:
@@ -74,14 +81,14 @@ class Assembler:
             values[result.name], layouts[result.name] = result.value, result.layout
         return Results(values, layouts, self.origin or Origin(), self.tokens or None, self.mask)
 
-    def _take(self, part: result_pb2.Part | memoryview) -> None:
+    def _take(self, part: part_pb2.Part | memoryview) -> Mark | None:
         if isinstance(part, memoryview):
             end = self._filled + len(part)
             if end > len(self._payload):
                 raise ValueError("data runs past the end of its result")
             self._payload.data[self._filled : end] = part
             self._filled = end
-            return
+            return None
         if self._open is not None:
             raise ValueError(f"{self._open.name!r} is incomplete")
         match part.WhichOneof("kind"):
@@ -94,6 +101,11 @@ class Assembler:
                 self._mask.append(list(part.prompt.mask))
             case "end":
                 self._ended = True
+            case "batch":
+                return part.batch
+            case "step":
+                return part.step
+        return None
 
     def _value(self, head: result_pb2.Result, payload: NDArray[np.uint8]) -> Any:
         origin = self.origin or Origin()
@@ -104,6 +116,8 @@ class Assembler:
                 return decode_stats(head.stats, head.name, origin.untrained)
             case "grid":
                 return decode_grid(head.grid, payload.tobytes())
+            case "aggregate":
+                return payload
             case "labels":
                 self._labels = payload.tobytes()
             case "prediction":

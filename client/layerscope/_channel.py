@@ -60,11 +60,15 @@ class Channel:
         return Stream(call(request.SerializeToString(), timeout=timeout), self)
 
     def inspect(self, outgoing: Outgoing, timeout: float | None) -> Stream:
-        channel = self._open()
         if not outgoing.uploads:
+            self._open()
             return Stream(self._inspect(outgoing.request.SerializeToString(), timeout=timeout), self)
-        upload: Any = channel.stream_stream(_SERVICE + "Upload")
-        return Stream(upload(outgoing.upload(), timeout=timeout), self)
+        return self.duplex("Upload", outgoing.upload(), timeout)
+
+    def duplex(self, method: str, requests: Iterator[bytes], timeout: float | None) -> Stream:
+        """gRPC draws `requests` on a thread of its own, and cancels the call if they raise."""
+        call: Any = self._open().stream_stream(_SERVICE + method)
+        return Stream(call(requests, timeout=timeout), self)
 
     def close(self) -> None:
         channel, self._channel = self._channel, None

@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 from numpy.typing import NDArray
 
-from layerscope import _probes, _requests
+from layerscope import _probes, _requests, _watch, evaluation
 from layerscope._channel import Channel
 from layerscope._diff import Diff, decode_diff
 from layerscope._inspection import Inspection
@@ -15,20 +15,17 @@ from layerscope._listings import CheckpointInfo, Layer, ModelInfo, ServerInfo, d
 from layerscope._prediction import Prediction
 from layerscope._probes import Probe
 from layerscope._summary import Summary
+from layerscope._watch import Steps, WatchOptions
 from layerscope.errors import InvalidInput, NotFound
+from layerscope.evaluation import Batches, RunOptions, StreamOptions
 from layerscope.options import GridOptions, Reduction, Selector, StatsOptions
 from layerscope.results import Results
+from layerscope.runs import Run
 from layerscope.v1 import service_pb2 as pb
+from layerscope.views.files import StrPath
 from layerscope.views.grid import Grid
 from layerscope.views.stats import Stats
-
-
-def connect(address: str | None = None) -> "Scope":
-    """A connection to the server at `HOST:PORT` or `unix:PATH`; by default, the one in LAYERSCOPE_SERVER."""
-    address = (address or os.environ.get("LAYERSCOPE_SERVER", "")).strip()
-    if not address:
-        raise InvalidInput("no server was named; pass its address, set LAYERSCOPE_SERVER, or use ls.embedded")
-    return Scope(Channel(address))
+from layerscope.views.text import printable
 
 
 class Scope:
@@ -127,7 +124,26 @@ class Model(Weights):
         self.info = info
 
     def __repr__(self) -> str:
-        return f"<Model {self.name!r} on {self.info.device}: {self.info.weights}>"
+        where = f"on {self.info.device}: {self.info.weights}" if self.info.device else self.info.state
+        return f"<Model {self.name!r} {printable(where)}>"
+
+    def load(self, *, timeout: float | None = None) -> ModelInfo:
+        """Brings the model into memory now, as its first use would."""
+        return self._manage(pb.ACTION_LOAD, timeout)
+
+    def unload(self, *, timeout: float | None = None) -> ModelInfo:
+        """Frees its memory, once the calls in flight have ended."""
+        return self._manage(pb.ACTION_UNLOAD, timeout)
+
+    def reload(self, *, timeout: float | None = None) -> ModelInfo:
+        """Reads its weights again. Calls in flight finish on the old ones, which stay if this fails."""
+        return self._manage(pb.ACTION_RELOAD, timeout)
+
+    def _manage(self, action: pb.Action.ValueType, timeout: float | None) -> ModelInfo:
+        request = pb.ManageModelRequest(model=self.name, action=action)
+        reply = self._channel.unary("ManageModel", request, pb.ManageModelResponse, timeout)
+        self.info = decode_listing(ModelInfo, reply.model)
+        return self.info
 
     def layers(self, layers: Selector = None, *, timeout: float | None = None) -> list[Layer]:
         """Every module, or those that `layers` selects, without running the model."""
@@ -189,3 +205,15 @@ class Model(Weights):
         **options: Unpack[StatsOptions],
     ) -> Results[Stats]:
         return self.inspect(x, _probes.stats(layers, **options), stop_after=stop_after, timeout=timeout).collect()
+
+    def evaluate(self, data: Any, *probes: Probe, out: StrPath, **options: Unpack[RunOptions]) -> Run:
+        """Runs the probes over a whole data set and stores the results in the folder `out`. It resumes by itself."""
+        return evaluation.evaluate(self._channel, self.name, data, probes, out, options)
+
+    def stream(self, data: Any, *probes: Probe, **options: Unpack[StreamOptions]) -> Batches:
+        """As `evaluate`, with each `Batch` handed over and nothing stored."""
+        return evaluation.stream(self._channel, self.name, data, probes, options)
+
+    def watch(self, *probes: Probe, **options: Unpack[WatchOptions]) -> Steps:
+        """Each `Step` of a model that `ls.attach` serves from its training script."""
+        return _watch.watch(self._channel, self.name, probes, options)

@@ -60,5 +60,5 @@ class Inspection:
 
 def _assemble(stream: Stream, assembler: Assembler) -> Iterator[Result]:
     for message in stream:
-        yield from assembler.feed(message)
+        yield from (each for each in assembler.feed(message) if isinstance(each, Result))
     assembler.finish()

@@ -31,6 +31,9 @@ class ModelInfo:
     params: int
     recipe: str
     classes: int
+    state: str
+    bytes: int
+    error: str
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 from layerscope._channel import Channel
 from layerscope._client import Scope
 from layerscope.errors import Unavailable
+from layerscope.limits import Limits
+from layerscope.listening import Listening
 from layerscope.views.files import StrPath
 
 if TYPE_CHECKING:
-    from layerscope_server.entry import Server
+    from layerscope_server.entry import Attached, Server
 
 
 @contextmanager
@@ -27,15 +29,24 @@ def _server_extra() -> Iterator[None]:
 def serve(
     models: Any,
     *,
-    listen: str | None,
+    listen: str | Listening | None,
+    limits: Limits | None = None,
     config: StrPath | None = None,
     checkpoints: Sequence[StrPath] = (),
+    datasets: Sequence[StrPath] = (),
+    lazy: bool = False,
     **settings: Any,
 ) -> "Server":
-    """A running server, with its `address`, `wait()` and `stop()`. The arguments are as for `embedded`."""
+    """A running server, with its `address`, `wait()` and `stop()`. The arguments are as for `embedded`.
+
+    With `lazy`, each model is loaded on its first use.
+    """
     with _server_extra():
         from layerscope_server import entry
-    return entry.start(models, listen=listen, config=config, checkpoints=checkpoints, settings=settings)
+    listening = listen if isinstance(listen, Listening) else Listening(listen)
+    with entry.public_errors():
+        catalogue = entry.make_catalogue(listening, limits, checkpoints, datasets)
+        return entry.start(catalogue, listening, models, config, settings, lazy=lazy)
 
 
 @contextmanager
@@ -47,6 +58,17 @@ def train(name: str, **options: Any) -> Iterator[Any]:
         yield entry.training.train(name, **options)
 
 
+def attach(model: Any, *, name: str = "model", listen: str = "127.0.0.1:50051", **options: Any) -> "Attached":
+    """Lets clients `watch` a model while this script trains it, and returns a handle with `address` and `close()`.
+
+    `options` are the fields of `Listening`, `limits=`, and model settings such as `labels=` and `image=`.
+    """
+    with _server_extra():
+        from layerscope_server import entry
+    with entry.public_errors():
+        return entry.attach(model, name, listen, options)
+
+
 def embedded(
     *models: Any, config: StrPath | None = None, checkpoints: Sequence[StrPath] = (), **settings: Any
 ) -> Scope:
@@ -54,7 +76,8 @@ def embedded(
 
     Each of `models` is a spec of `layerscope serve`, a list of them, or a dict from names to specs, to live
     `nn.Module`s, or to dicts of the settings that `models.toml` takes (with `module` in place of `spec` for a live
-    one). `settings`, such as `weights=` and `device=`, apply to each. A live module is left as it was found.
+    one). `settings`, such as `weights=` and `device=`, apply to each, and `limits=ls.Limits(...)` to the server.
+    A live module is left as it was found.
     """
     server = serve(models, listen=None, config=config, checkpoints=checkpoints, **settings)
     return Scope(Channel(server.address), server.stop)

@@ -6,21 +6,25 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 from layerscope.errors import Unavailable
-from layerscope.wire.frames import MESSAGE_BYTES
+from layerscope.v1 import part_pb2, result_pb2
+from layerscope.wire.frames import MESSAGE_BYTES, part_frame
 
 Later = Callable[[], Iterable[bytes]]
 """Gives frames that are not ready yet: it may wait for a device or an encoder, and may raise."""
 
-QUEUE_BYTES = 48 << 20
 _ENTRY_BYTES = 512  # Charged for each entry, so that a flood of tiny ones is bounded too.
+_END = part_frame(part_pb2.Part(end=result_pb2.End()))
 
 
 class Cancelled(Unavailable):
     """Nobody is reading any more."""
 
+    def __init__(self, message: str = "the call was cancelled") -> None:
+        super().__init__(message)
+
 
 class Outbox:
-    def __init__(self, capacity: int = QUEUE_BYTES) -> None:
+    def __init__(self, capacity: int) -> None:
         self.while_blocked: Callable[[], AbstractContextManager[None]] = nullcontext
         """Entered while the source waits for room, so that it can let go of what others need."""
         self._capacity = capacity
@@ -33,9 +37,27 @@ class Outbox:
         self._readable = threading.Condition(lock)
         self._writable = threading.Condition(lock)
 
+    def fill(self, source: Callable[["Outbox"], None]) -> None:
+        """Runs `source`, and ends the stream with its last part, or with whatever the source raised."""
+        try:
+            self.check()
+            source(self)
+            self.put([_END])
+        except BaseException as error:
+            self._close(error)
+        else:
+            self._close()
+        finally:
+            self.while_blocked = nullcontext  # It refers to the pass, and so to its tensors.
+
+    @property
+    def room(self) -> int:
+        """Bytes that can be put without waiting."""
+        return max(0, self._capacity - self._bytes)
+
     def check(self) -> None:
         if self._cancelled:
-            raise Cancelled("the call was cancelled")
+            raise Cancelled
 
     def wait_for_room(self) -> None:
         """Call before making a large copy. A source that had to wait goes on when the queue is half empty."""
@@ -49,6 +71,9 @@ class Outbox:
         for frame in frames:
             self.put_later(frame, len(frame))
 
+    def put_parts(self, *parts: part_pb2.Part) -> None:
+        self.put(map(part_frame, parts))
+
     def put_later(self, entry: bytes | Later, size: int) -> None:
         """`size` is the memory that `entry` holds until it is sent."""
         self.wait_for_room()
@@ -57,7 +82,7 @@ class Outbox:
             self._bytes += size + _ENTRY_BYTES
             self._readable.notify()
 
-    def close(self, error: BaseException | None = None) -> None:
+    def _close(self, error: BaseException | None = None) -> None:
         """The source has ended. `error` is raised to the reader after what is already queued."""
         with self._readable:
             self._closed, self._error = True, error

@@ -1,7 +1,7 @@
 """Compares two state dicts, key by key."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -9,7 +9,7 @@ from layerscope.v1 import result_pb2, service_pb2, tensor_pb2
 from layerscope.wire.dtypes import tensor_type
 from layerscope_server.catalogue import Catalogue
 from layerscope_server.named import dense, dtype_text
-from layerscope_server.selectors import select_keys
+from layerscope_server.selectors import check_selectors, select_keys
 from layerscope_server.sources.parameters import open_state
 
 _BLOCK = 1 << 17
@@ -48,11 +48,12 @@ def _compare(name: str, before: torch.Tensor | None, after: torch.Tensor | None)
 
 
 def diff_parameters(
-    catalogue: Catalogue, first: service_pb2.Weights, second: service_pb2.Weights, layers: Sequence[str]
+    catalogue: Catalogue, request: service_pb2.DiffParametersRequest, check: Callable[[], None]
 ) -> Iterator[service_pb2.DiffParametersResponse]:
-    with open_state(catalogue, first) as before, open_state(catalogue, second) as after:
+    check_selectors(request.layers, catalogue.limits)
+    with open_state(catalogue, request.before, check) as before, open_state(catalogue, request.after, check) as after:
         owners = {key: before.owners.get(key) or after.owners.get(key) for key in {**before.owners, **after.owners}}
-        keys = select_keys(owners, layers)
+        keys = select_keys(owners, request.layers)
         yield from (service_pb2.DiffParametersResponse(start=side.start) for side in (before, after))
         for key in keys:
             sides = (dense(side.read(key)) if key in side.owners else None for side in (before, after))

@@ -1,27 +1,29 @@
 """What the client's seam calls: starting a server, and training a reference network."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from layerscope.errors import InvalidInput
+from layerscope.errors import Error, InvalidInput
+from layerscope.limits import Limits
+from layerscope.listening import Listening
+from layerscope.views.files import StrPath
 from layerscope_models import training
 from layerscope_models.config import ModelConfig, model_config, read_config
-from layerscope_models.loading import adopt, load
+from layerscope_models.loading import adopt
 from layerscope_models.specs import parse_spec
-from layerscope_server.capture.resident import Resident
+from layerscope_server.capture.tree import unwrap
 from layerscope_server.catalogue import Catalogue
-from layerscope_server.checkpoint_folders import CheckpointFolders
 from layerscope_server.failures import public_errors
-from layerscope_server.limits import Limits
+from layerscope_server.folders import CheckpointFolders, Folders
+from layerscope_server.live import Attached
+from layerscope_server.residency import Residency
 from layerscope_server.rpc.server import Server
 
-__all__ = ["Server", "public_errors", "start", "training"]
-
-StrPath = str | os.PathLike[str]
+__all__ = ["Attached", "Server", "attach", "make_catalogue", "public_errors", "start", "training"]
 
 
 def _entries(models: Any) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -54,34 +56,76 @@ def _plan(
     if given.get("weights", "none") != "none" and len(entries) != 1:
         raise InvalidInput("--weights goes with one model only; give each model its weights in a --config file")
     plan: dict[str, tuple[ModelConfig, nn.Module | None]] = {}
-    for name, fields in entries:
+    for name, stated in entries:
         if name in plan:
             raise InvalidInput(f"two models are named {name!r}; name one of them, as in other=SPEC")
-        module = fields.pop("module", None)
-        plan[name] = model_config(**(fields | given)), module
+        module = stated.pop("module", None)
+        plan[name] = model_config(**(stated | given)), module
     return plan
 
 
-def start(
-    models: Any,
-    *,
-    listen: str | None,
-    config: StrPath | None = None,
-    checkpoints: Sequence[StrPath] = (),
-    settings: Mapping[str, Any] | None = None,
-) -> Server:
-    """Loads the models and serves them. With no `listen`, the server is embedded: private to this user."""
-    with public_errors():
-        plan = _plan(models, config, settings or {})
-        catalogue = Catalogue(CheckpointFolders(checkpoints, own_files=listen is None))
-        # Before the models, so that a bad address does not wait for them.
-        server = Server(catalogue, listen, Limits())
+def make_catalogue(
+    listening: Listening, limits: Limits | None, checkpoints: Sequence[StrPath] = (), datasets: Sequence[StrPath] = ()
+) -> Catalogue:
+    embedded = listening.listen is None
+    return Catalogue(
+        limits or Limits(),
+        CheckpointFolders("--checkpoints", checkpoints, own_files=embedded),
+        Folders("--datasets", datasets, own_files=embedded),
+    )
+
+
+def _load_all(residency: Residency, *, strict: bool) -> None:
+    """A model that fails is listed with its error. Unless `strict`, that stops the server only if all of them fail."""
+    errors = []
+    for name in residency.slots:
         try:
-            for name, (each, module) in plan.items():
-                loaded = load(each) if module is None else adopt(module, each)
-                catalogue.add(Resident(name, loaded, borrowed=module is not None))
-        except BaseException:
-            server.stop()
-            raise
+            with residency.use(name):
+                pass
+        except Error as error:
+            errors.append(error)
+            if strict or len(errors) == len(residency.slots):
+                raise errors[0] from None
+
+
+def start(
+    catalogue: Catalogue,
+    listening: Listening,
+    models: Any,
+    config: StrPath | None,
+    settings: Mapping[str, Any],
+    *,
+    lazy: bool,
+) -> Server:
+    for name, (each, module) in _plan(models, config, settings).items():
+        if module is None:
+            catalogue.residency.configure(name, each)
+        else:
+            catalogue.residency.borrow(name, adopt(unwrap(module), each))
+    # Before the models are loaded, so that a bad address does not wait for them.
+    server = Server(catalogue, listening)
+    try:
+        if not lazy:
+            _load_all(catalogue.residency, strict=listening.listen is None)
+        server.start()
+    except BaseException:
+        server.stop()
+        raise
+    return server
+
+
+def attach(module: nn.Module, name: str, listen: str, options: dict[str, Any]) -> Attached:
+    if not isinstance(module, nn.Module):
+        raise InvalidInput(f"a {type(module).__name__} cannot be attached; pass the nn.Module that is being trained")
+    listening = Listening(
+        listen, **{each.name: options.pop(each.name) for each in fields(Listening) if each.name in options}
+    )
+    catalogue = make_catalogue(listening, options.pop("limits", None))
+    resident = catalogue.residency.borrow(name, adopt(unwrap(module), model_config(**options)))
+
+    def serve() -> Server:
+        server = Server(catalogue, listening)
         server.start()
         return server
+
+    return Attached(module, resident, serve)

@@ -1,21 +1,23 @@
 """Turns an `Input` message into the arguments of a call, on the model's device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
 from layerscope.errors import InvalidInput, LimitExceeded
-from layerscope.v1 import tensor_pb2
+from layerscope.limits import Limits, flag
+from layerscope.v1 import part_pb2, result_pb2, tensor_pb2
 from layerscope.wire.dtypes import dtype_name, numpy_dtype
+from layerscope_models.errors import TooLarge
 from layerscope_models.images import decode_image, image_from_pixels
 from layerscope_models.loaded import Feed
 from layerscope_server.capture.resident import Resident
-from layerscope_server.limits import Limits
 from layerscope_server.names import Found, map_tensors, tensors_in_call
 
 
@@ -97,7 +99,7 @@ class Batch:
 
     def input_axes(self) -> dict[int, str]:
         """The layouts of the tensors that a recipe made, by their `id`."""
-        by_rank = {4: "NCHW", 3: "CHW", 5: "NCDHW"} if "images" in self.kinds else {}
+        by_rank = {4: "NCHW", 3: "CHW"} if "images" in self.kinds else {}
         by_rank |= {2: "NL"} if "sounds" in self.kinds else {}
         floats = [tensor for _, tensor in self.tensors() if tensor.is_floating_point()]
         return {id(tensor): by_rank[tensor.dim()] for tensor in floats[:1] if tensor.dim() in by_rank}
@@ -128,6 +130,7 @@ class _Reader:
                 return entries
             case "images" | "prompts" | "sounds":
                 self.feeds[kind] = self._preprocess(kind, message)
+                self.size = self.feeds[kind].samples or self.size  # The frames of a clip are one sample.
                 return self.feeds[kind]
         return getattr(message, kind)
 
@@ -141,18 +144,33 @@ class _Reader:
             raise InvalidInput(f"the batch of {kind} is empty; send at least one")
         blobs.limits.check("batch", self.size)
         if kind == "images" and loaded.image:
-            return loaded.image([self._image(image, index) for index, image in enumerate(message.images.images)])
+            return loaded.image(self._images(message.images.images))
         if kind == "prompts" and loaded.text:
+            blobs.limits.check("text_bytes", message.prompts.ByteSize())
             return loaded.text(list(message.prompts.prompts))
         if kind == "sounds" and loaded.sound:
             return loaded.sound([blobs.array(each) for each in message.sounds.waveforms], message.sounds.rate)
         raise InvalidInput(f"{self._resident.name} has no recipe for {kind}; send a ready array{_RECIPE_HINTS[kind]}")
 
-    def _image(self, image: tensor_pb2.Image, index: int) -> Any:
-        name = image.name[:200] or f"image {index}"
-        if image.HasField("pixels"):
-            return image_from_pixels(self._blobs.array(image.pixels), name)
-        return decode_image(self._blobs.read(image.file).data, name)
+    def _images(self, messages: Sequence[tensor_pb2.Image]) -> list[Image.Image]:
+        limits, images, pixels = self._blobs.limits, [], 0
+        for index, message in enumerate(messages):
+            source = (
+                self._blobs.array(message.pixels) if message.HasField("pixels") else self._blobs.read(message.file).data
+            )
+            images.append(image := read_image(source, message.name[:200] or f"image {index}", limits))
+            limits.check("batch_pixels", pixels := pixels + image.width * image.height)
+        return images
+
+
+def read_image(source: NDArray[Any] | bytes | memoryview, name: str, limits: Limits) -> Image.Image:
+    """From pixels, or from the contents of a file."""
+    try:
+        if isinstance(source, np.ndarray):
+            return image_from_pixels(source, name, max_pixels=limits.pixels)
+        return decode_image(source, name, max_pixels=limits.pixels)
+    except TooLarge as error:
+        raise LimitExceeded(f"{error}, or raise the server's {flag('pixels')}") from None
 
 
 _RECIPE_HINTS = {
@@ -176,8 +194,18 @@ def read_batch(resident: Resident, message: tensor_pb2.Input, blobs: Blobs) -> B
         text = reader.feeds.get("prompts", Feed())
         args = value if isinstance(value, tuple) else () if isinstance(value, dict) else (value,)
         value = Feed(args, value if isinstance(value, dict) else {}, text.tokens, text.mask)
+    batch = Batch(value, reader.size, frozenset(reader.feeds))
+    ids = value.kwargs.get("input_ids", value.mask)
+    blobs.limits.check("tokens", ids.numel() if isinstance(ids, torch.Tensor) else 0)
     resident.loaded.check(value)
-    return place(resident, Batch(value, reader.size, frozenset(reader.feeds)))
+    return place(resident, batch)
+
+
+def prompt_parts(batch: Batch) -> list[part_pb2.Part]:
+    if batch.feed.tokens is None or batch.feed.mask is None:
+        return []
+    prompts = zip(batch.feed.tokens, batch.feed.mask.tolist(), strict=True)
+    return [part_pb2.Part(prompt=result_pb2.Prompt(tokens=tokens, mask=mask)) for tokens, mask in prompts]
 
 
 def place(resident: Resident, batch: Batch) -> Batch:

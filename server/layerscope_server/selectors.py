@@ -11,11 +11,13 @@ import torch
 from torch import nn
 
 from layerscope.errors import InvalidInput, NotFound
+from layerscope.limits import Limits
 from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.names import Keys
 
 LEAVES = "@leaves"
+_MAX_ITEM = 1000
 _ITEM = re.compile(r"(?P<head>@leaves|[^#@/]*)(#(?P<call>\d{1,9}|\*))?(?P<side>@input|@output)?(/(?P<keys>.*))?", re.S)
 
 
@@ -39,6 +41,13 @@ def _describes(head: str, site: Site) -> bool:
 
 def _is_pattern(head: str) -> bool:
     return "*" in head or head.startswith(("type=", "depth="))
+
+
+def check_selectors(items: Sequence[str], limits: Limits) -> None:
+    limits.check("selectors", len(items))
+    limits.check("patterns", sum(_is_pattern(item.removeprefix("!")) for item in items))
+    if any(len(item) > _MAX_ITEM for item in items):
+        raise InvalidInput(f"a selector item is over {_MAX_ITEM} characters long; give each name as an item of its own")
 
 
 def _no_match(text: str, names: Iterable[str], sites: Iterable[Site], what: str) -> NotFound:

@@ -25,43 +25,45 @@ _sym_db = _symbol_database.Default()
 from layerscope.v1 import tensor_pb2 as layerscope_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19layerscope/v1/probe.proto\x12\rlayerscope.v1\x1a\x1alayerscope/v1/tensor.proto\"\xb5\x02\n\x05Probe\x12\x0e\n\x06layers\x18\x01 \x03(\t\x12+\n\treduction\x18\x02 \x01(\x0b\x32\x18.layerscope.v1.Reduction\x12-\n\x07tensors\x18\x03 \x01(\x0b\x32\x1a.layerscope.v1.TensorsViewH\x00\x12)\n\x05stats\x18\x04 \x01(\x0b\x32\x18.layerscope.v1.StatsViewH\x00\x12)\n\x05grids\x18\x05 \x01(\x0b\x32\x18.layerscope.v1.GridsViewH\x00\x12\x33\n\nprediction\x18\x06 \x01(\x0b\x32\x1d.layerscope.v1.PredictionViewH\x00\x12-\n\x07summary\x18\x07 \x01(\x0b\x32\x1a.layerscope.v1.SummaryViewH\x00\x42\x06\n\x04view\"\x8a\x02\n\tReduction\x12\x13\n\x06layout\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\'\n\x07samples\x18\x02 \x01(\x0b\x32\x16.layerscope.v1.Indices\x12(\n\x08\x63hannels\x18\x03 \x01(\x0b\x32\x16.layerscope.v1.Indices\x12&\n\x06tokens\x18\x04 \x01(\x0b\x32\x16.layerscope.v1.Indices\x12\x11\n\x04size\x18\x05 \x01(\rH\x01\x88\x01\x01\x12!\n\x04pool\x18\x06 \x01(\x0e\x32\x13.layerscope.v1.Pool\x12#\n\x05\x64type\x18\x07 \x01(\x0e\x32\x14.layerscope.v1.DtypeB\t\n\x07_layoutB\x07\n\x05_size\"\xe4\x01\n\x07Indices\x12+\n\x04list\x18\x01 \x01(\x0b\x32\x1b.layerscope.v1.Indices.ListH\x00\x12-\n\x05slice\x18\x02 \x01(\x0b\x32\x1c.layerscope.v1.Indices.SliceH\x00\x1a\x16\n\x04List\x12\x0e\n\x06values\x18\x01 \x03(\x12\x1a]\n\x05Slice\x12\x12\n\x05start\x18\x01 \x01(\x12H\x00\x88\x01\x01\x12\x11\n\x04stop\x18\x02 \x01(\x12H\x01\x88\x01\x01\x12\x11\n\x04step\x18\x03 \x01(\x12H\x02\x88\x01\x01\x42\x08\n\x06_startB\x07\n\x05_stopB\x07\n\x05_stepB\x06\n\x04kind\"\"\n\x05Range\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\r\n\x0bTensorsView\"C\n\tStatsView\x12\x11\n\x04\x62ins\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x11\n\x04\x64\x65\x61\x64\x18\x02 \x01(\x08H\x01\x88\x01\x01\x42\x07\n\x05_binsB\x07\n\x05_dead\"\xa6\x02\n\tGridsView\x12#\n\x05style\x18\x01 \x01(\x0e\x32\x14.layerscope.v1.Style\x12!\n\x04sort\x18\x02 \x01(\x0e\x32\x13.layerscope.v1.Sort\x12#\n\x05scale\x18\x03 \x01(\x0e\x32\x14.layerscope.v1.Scale\x12)\n\x0bscale_range\x18\x04 \x01(\x0b\x32\x14.layerscope.v1.Range\x12\x11\n\x04\x63map\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07\x63olumns\x18\x06 \x01(\rH\x01\x88\x01\x01\x12\x12\n\x05width\x18\x07 \x01(\rH\x02\x88\x01\x01\x12%\n\x06\x66ormat\x18\x08 \x01(\x0e\x32\x15.layerscope.v1.FormatB\x07\n\x05_cmapB\n\n\x08_columnsB\x08\n\x06_width\"\x10\n\x0ePredictionView\"+\n\x0bSummaryView\x12\x12\n\x05timed\x18\x01 \x01(\x08H\x00\x88\x01\x01\x42\x08\n\x06_timed*\\\n\x04Pool\x12\x14\n\x10POOL_UNSPECIFIED\x10\x00\x12\r\n\tPOOL_MEAN\x10\x01\x12\x0c\n\x08POOL_MAX\x10\x02\x12\x0c\n\x08POOL_CLS\x10\x03\x12\x13\n\x0fPOOL_LAST_TOKEN\x10\x04*\xe4\x01\n\x05Style\x12\x15\n\x11STYLE_UNSPECIFIED\x10\x00\x12\x11\n\rSTYLE_DEFAULT\x10\x01\x12\x13\n\x0fSTYLE_MAKE_GRID\x10\x02\x12\x10\n\x0cSTYLE_SQUARE\x10\x03\x12\x16\n\x12STYLE_STANDARDIZED\x10\x04\x12\x11\n\rSTYLE_OVERLAY\x10\x05\x12\r\n\tSTYLE_PCA\x10\x06\x12\x13\n\x0fSTYLE_HISTOGRAM\x10\x07\x12\x12\n\x0eSTYLE_OVERVIEW\x10\x08\x12\x14\n\x10STYLE_HISTOGRAMS\x10\t\x12\x11\n\rSTYLE_PROFILE\x10\n*Y\n\x04Sort\x12\x14\n\x10SORT_UNSPECIFIED\x10\x00\x12\x0e\n\nSORT_INDEX\x10\x01\x12\x0f\n\x0bSORT_ENERGY\x10\x02\x12\x0c\n\x08SORT_MAX\x10\x03\x12\x0c\n\x08SORT_STD\x10\x04*B\n\x05Scale\x12\x15\n\x11SCALE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSCALE_LAYER\x10\x01\x12\x11\n\rSCALE_CHANNEL\x10\x02*R\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x0e\n\nFORMAT_PNG\x10\x01\x12\x0f\n\x0b\x46ORMAT_JPEG\x10\x02\x12\x0f\n\x0b\x46ORMAT_WEBP\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19layerscope/v1/probe.proto\x12\rlayerscope.v1\x1a\x1alayerscope/v1/tensor.proto\"\xdc\x02\n\x05Probe\x12\x0e\n\x06layers\x18\x01 \x03(\t\x12+\n\treduction\x18\x02 \x01(\x0b\x32\x18.layerscope.v1.Reduction\x12-\n\x07tensors\x18\x03 \x01(\x0b\x32\x1a.layerscope.v1.TensorsViewH\x00\x12)\n\x05stats\x18\x04 \x01(\x0b\x32\x18.layerscope.v1.StatsViewH\x00\x12)\n\x05grids\x18\x05 \x01(\x0b\x32\x18.layerscope.v1.GridsViewH\x00\x12\x33\n\nprediction\x18\x06 \x01(\x0b\x32\x1d.layerscope.v1.PredictionViewH\x00\x12-\n\x07summary\x18\x07 \x01(\x0b\x32\x1a.layerscope.v1.SummaryViewH\x00\x12%\n\x03top\x18\x08 \x01(\x0b\x32\x16.layerscope.v1.TopViewH\x00\x42\x06\n\x04view\"\x8a\x02\n\tReduction\x12\x13\n\x06layout\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\'\n\x07samples\x18\x02 \x01(\x0b\x32\x16.layerscope.v1.Indices\x12(\n\x08\x63hannels\x18\x03 \x01(\x0b\x32\x16.layerscope.v1.Indices\x12&\n\x06tokens\x18\x04 \x01(\x0b\x32\x16.layerscope.v1.Indices\x12\x11\n\x04size\x18\x05 \x01(\rH\x01\x88\x01\x01\x12!\n\x04pool\x18\x06 \x01(\x0e\x32\x13.layerscope.v1.Pool\x12#\n\x05\x64type\x18\x07 \x01(\x0e\x32\x14.layerscope.v1.DtypeB\t\n\x07_layoutB\x07\n\x05_size\"\xe4\x01\n\x07Indices\x12+\n\x04list\x18\x01 \x01(\x0b\x32\x1b.layerscope.v1.Indices.ListH\x00\x12-\n\x05slice\x18\x02 \x01(\x0b\x32\x1c.layerscope.v1.Indices.SliceH\x00\x1a\x16\n\x04List\x12\x0e\n\x06values\x18\x01 \x03(\x12\x1a]\n\x05Slice\x12\x12\n\x05start\x18\x01 \x01(\x12H\x00\x88\x01\x01\x12\x11\n\x04stop\x18\x02 \x01(\x12H\x01\x88\x01\x01\x12\x11\n\x04step\x18\x03 \x01(\x12H\x02\x88\x01\x01\x42\x08\n\x06_startB\x07\n\x05_stopB\x07\n\x05_stepB\x06\n\x04kind\"\"\n\x05Range\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\r\n\x0bTensorsView\"C\n\tStatsView\x12\x11\n\x04\x62ins\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x11\n\x04\x64\x65\x61\x64\x18\x02 \x01(\x08H\x01\x88\x01\x01\x42\x07\n\x05_binsB\x07\n\x05_dead\"\xa6\x02\n\tGridsView\x12#\n\x05style\x18\x01 \x01(\x0e\x32\x14.layerscope.v1.Style\x12!\n\x04sort\x18\x02 \x01(\x0e\x32\x13.layerscope.v1.Sort\x12#\n\x05scale\x18\x03 \x01(\x0e\x32\x14.layerscope.v1.Scale\x12)\n\x0bscale_range\x18\x04 \x01(\x0b\x32\x14.layerscope.v1.Range\x12\x11\n\x04\x63map\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x14\n\x07\x63olumns\x18\x06 \x01(\rH\x01\x88\x01\x01\x12\x12\n\x05width\x18\x07 \x01(\rH\x02\x88\x01\x01\x12%\n\x06\x66ormat\x18\x08 \x01(\x0e\x32\x15.layerscope.v1.FormatB\x07\n\x05_cmapB\n\n\x08_columnsB\x08\n\x06_width\"\x1f\n\x07TopView\x12\x0e\n\x01k\x18\x01 \x01(\rH\x00\x88\x01\x01\x42\x04\n\x02_k\"\x10\n\x0ePredictionView\"+\n\x0bSummaryView\x12\x12\n\x05timed\x18\x01 \x01(\x08H\x00\x88\x01\x01\x42\x08\n\x06_timed*\\\n\x04Pool\x12\x14\n\x10POOL_UNSPECIFIED\x10\x00\x12\r\n\tPOOL_MEAN\x10\x01\x12\x0c\n\x08POOL_MAX\x10\x02\x12\x0c\n\x08POOL_CLS\x10\x03\x12\x13\n\x0fPOOL_LAST_TOKEN\x10\x04*\xe4\x01\n\x05Style\x12\x15\n\x11STYLE_UNSPECIFIED\x10\x00\x12\x11\n\rSTYLE_DEFAULT\x10\x01\x12\x13\n\x0fSTYLE_MAKE_GRID\x10\x02\x12\x10\n\x0cSTYLE_SQUARE\x10\x03\x12\x16\n\x12STYLE_STANDARDIZED\x10\x04\x12\x11\n\rSTYLE_OVERLAY\x10\x05\x12\r\n\tSTYLE_PCA\x10\x06\x12\x13\n\x0fSTYLE_HISTOGRAM\x10\x07\x12\x12\n\x0eSTYLE_OVERVIEW\x10\x08\x12\x14\n\x10STYLE_HISTOGRAMS\x10\t\x12\x11\n\rSTYLE_PROFILE\x10\n*Y\n\x04Sort\x12\x14\n\x10SORT_UNSPECIFIED\x10\x00\x12\x0e\n\nSORT_INDEX\x10\x01\x12\x0f\n\x0bSORT_ENERGY\x10\x02\x12\x0c\n\x08SORT_MAX\x10\x03\x12\x0c\n\x08SORT_STD\x10\x04*B\n\x05Scale\x12\x15\n\x11SCALE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSCALE_LAYER\x10\x01\x12\x11\n\rSCALE_CHANNEL\x10\x02*R\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x0e\n\nFORMAT_PNG\x10\x01\x12\x0f\n\x0b\x46ORMAT_JPEG\x10\x02\x12\x0f\n\x0b\x46ORMAT_WEBP\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'layerscope.v1.probe_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_POOL']._serialized_start=1364
-  _globals['_POOL']._serialized_end=1456
-  _globals['_STYLE']._serialized_start=1459
-  _globals['_STYLE']._serialized_end=1687
-  _globals['_SORT']._serialized_start=1689
-  _globals['_SORT']._serialized_end=1778
-  _globals['_SCALE']._serialized_start=1780
-  _globals['_SCALE']._serialized_end=1846
-  _globals['_FORMAT']._serialized_start=1848
-  _globals['_FORMAT']._serialized_end=1930
+  _globals['_POOL']._serialized_start=1436
+  _globals['_POOL']._serialized_end=1528
+  _globals['_STYLE']._serialized_start=1531
+  _globals['_STYLE']._serialized_end=1759
+  _globals['_SORT']._serialized_start=1761
+  _globals['_SORT']._serialized_end=1850
+  _globals['_SCALE']._serialized_start=1852
+  _globals['_SCALE']._serialized_end=1918
+  _globals['_FORMAT']._serialized_start=1920
+  _globals['_FORMAT']._serialized_end=2002
   _globals['_PROBE']._serialized_start=73
-  _globals['_PROBE']._serialized_end=382
-  _globals['_REDUCTION']._serialized_start=385
-  _globals['_REDUCTION']._serialized_end=651
-  _globals['_INDICES']._serialized_start=654
-  _globals['_INDICES']._serialized_end=882
-  _globals['_INDICES_LIST']._serialized_start=757
-  _globals['_INDICES_LIST']._serialized_end=779
-  _globals['_INDICES_SLICE']._serialized_start=781
-  _globals['_INDICES_SLICE']._serialized_end=874
-  _globals['_RANGE']._serialized_start=884
-  _globals['_RANGE']._serialized_end=918
-  _globals['_TENSORSVIEW']._serialized_start=920
-  _globals['_TENSORSVIEW']._serialized_end=933
-  _globals['_STATSVIEW']._serialized_start=935
-  _globals['_STATSVIEW']._serialized_end=1002
-  _globals['_GRIDSVIEW']._serialized_start=1005
-  _globals['_GRIDSVIEW']._serialized_end=1299
-  _globals['_PREDICTIONVIEW']._serialized_start=1301
-  _globals['_PREDICTIONVIEW']._serialized_end=1317
-  _globals['_SUMMARYVIEW']._serialized_start=1319
-  _globals['_SUMMARYVIEW']._serialized_end=1362
+  _globals['_PROBE']._serialized_end=421
+  _globals['_REDUCTION']._serialized_start=424
+  _globals['_REDUCTION']._serialized_end=690
+  _globals['_INDICES']._serialized_start=693
+  _globals['_INDICES']._serialized_end=921
+  _globals['_INDICES_LIST']._serialized_start=796
+  _globals['_INDICES_LIST']._serialized_end=818
+  _globals['_INDICES_SLICE']._serialized_start=820
+  _globals['_INDICES_SLICE']._serialized_end=913
+  _globals['_RANGE']._serialized_start=923
+  _globals['_RANGE']._serialized_end=957
+  _globals['_TENSORSVIEW']._serialized_start=959
+  _globals['_TENSORSVIEW']._serialized_end=972
+  _globals['_STATSVIEW']._serialized_start=974
+  _globals['_STATSVIEW']._serialized_end=1041
+  _globals['_GRIDSVIEW']._serialized_start=1044
+  _globals['_GRIDSVIEW']._serialized_end=1338
+  _globals['_TOPVIEW']._serialized_start=1340
+  _globals['_TOPVIEW']._serialized_end=1371
+  _globals['_PREDICTIONVIEW']._serialized_start=1373
+  _globals['_PREDICTIONVIEW']._serialized_end=1389
+  _globals['_SUMMARYVIEW']._serialized_start=1391
+  _globals['_SUMMARYVIEW']._serialized_end=1434
 # @@protoc_insertion_point(module_scope)

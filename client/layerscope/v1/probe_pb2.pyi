@@ -177,6 +177,7 @@ class Probe(google.protobuf.message.Message):
     GRIDS_FIELD_NUMBER: builtins.int
     PREDICTION_FIELD_NUMBER: builtins.int
     SUMMARY_FIELD_NUMBER: builtins.int
+    TOP_FIELD_NUMBER: builtins.int
     @property
     def layers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Which tensors. Names are `path[#call][@input][/key…]`, where the path is as torch's
@@ -210,6 +211,10 @@ class Probe(google.protobuf.message.Message):
 
     @property
     def summary(self) -> global___SummaryView: ...
+    @property
+    def top(self) -> global___TopView:
+        """In Evaluate only."""
+
     def __init__(
         self,
         *,
@@ -220,10 +225,11 @@ class Probe(google.protobuf.message.Message):
         grids: global___GridsView | None = ...,
         prediction: global___PredictionView | None = ...,
         summary: global___SummaryView | None = ...,
+        top: global___TopView | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["grids", b"grids", "prediction", b"prediction", "reduction", b"reduction", "stats", b"stats", "summary", b"summary", "tensors", b"tensors", "view", b"view"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["grids", b"grids", "layers", b"layers", "prediction", b"prediction", "reduction", b"reduction", "stats", b"stats", "summary", b"summary", "tensors", b"tensors", "view", b"view"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["view", b"view"]) -> typing.Literal["tensors", "stats", "grids", "prediction", "summary"] | None: ...
+    def HasField(self, field_name: typing.Literal["grids", b"grids", "prediction", b"prediction", "reduction", b"reduction", "stats", b"stats", "summary", b"summary", "tensors", b"tensors", "top", b"top", "view", b"view"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["grids", b"grids", "layers", b"layers", "prediction", b"prediction", "reduction", b"reduction", "stats", b"stats", "summary", b"summary", "tensors", b"tensors", "top", b"top", "view", b"view"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["view", b"view"]) -> typing.Literal["tensors", "stats", "grids", "prediction", "summary", "top"] | None: ...
 
 global___Probe = Probe
 
@@ -448,6 +454,26 @@ class GridsView(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_width", b"_width"]) -> typing.Literal["width"] | None: ...
 
 global___GridsView = GridsView
+
+@typing.final
+class TopView(google.protobuf.message.Message):
+    """For each channel, the samples of a data set that excite it most."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    K_FIELD_NUMBER: builtins.int
+    k: builtins.int
+    """How many. Default 9."""
+    def __init__(
+        self,
+        *,
+        k: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_k", b"_k", "k", b"k"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_k", b"_k", "k", b"k"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_k", b"_k"]) -> typing.Literal["k"] | None: ...
+
+global___TopView = TopView
 
 @typing.final
 class PredictionView(google.protobuf.message.Message):

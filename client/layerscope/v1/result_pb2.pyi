@@ -14,47 +14,6 @@ import typing
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
-class Part(google.protobuf.message.Message):
-    """An inspection is a sequence of parts, however they are grouped into messages:
-
-      start  prompt*  (result data*)*  end
-
-    Skip a part of a kind that you do not know.
-    """
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    DATA_FIELD_NUMBER: builtins.int
-    RESULT_FIELD_NUMBER: builtins.int
-    START_FIELD_NUMBER: builtins.int
-    PROMPT_FIELD_NUMBER: builtins.int
-    END_FIELD_NUMBER: builtins.int
-    data: builtins.bytes
-    """The next bytes of the latest result's payload, until there are Result.size of them."""
-    @property
-    def result(self) -> global___Result: ...
-    @property
-    def start(self) -> global___Start: ...
-    @property
-    def prompt(self) -> global___Prompt: ...
-    @property
-    def end(self) -> global___End: ...
-    def __init__(
-        self,
-        *,
-        data: builtins.bytes = ...,
-        result: global___Result | None = ...,
-        start: global___Start | None = ...,
-        prompt: global___Prompt | None = ...,
-        end: global___End | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["data", b"data", "end", b"end", "kind", b"kind", "prompt", b"prompt", "result", b"result", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "end", b"end", "kind", b"kind", "prompt", b"prompt", "result", b"result", "start", b"start"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["data", "result", "start", "prompt", "end"] | None: ...
-
-global___Part = Part
-
-@typing.final
 class Start(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -130,6 +89,7 @@ class Result(google.protobuf.message.Message):
     PREDICTION_FIELD_NUMBER: builtins.int
     LABELS_FIELD_NUMBER: builtins.int
     SUMMARY_FIELD_NUMBER: builtins.int
+    AGGREGATE_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The tensor's name, in the form that Probe.layers takes. A first call has no `#0`."""
     probe: builtins.int
@@ -166,6 +126,10 @@ class Result(google.protobuf.message.Message):
     def summary(self) -> global___Serialized:
         """Payload: a serialised Summary message."""
 
+    @property
+    def aggregate(self) -> global___Serialized:
+        """In Evaluate only. Payload: as evaluate.proto says."""
+
     def __init__(
         self,
         *,
@@ -179,10 +143,11 @@ class Result(google.protobuf.message.Message):
         prediction: global___Prediction | None = ...,
         labels: global___Serialized | None = ...,
         summary: global___Serialized | None = ...,
+        aggregate: global___Serialized | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["grid", b"grid", "labels", b"labels", "prediction", b"prediction", "stats", b"stats", "summary", b"summary", "tensor", b"tensor", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["grid", b"grid", "labels", b"labels", "layout", b"layout", "name", b"name", "prediction", b"prediction", "probe", b"probe", "size", b"size", "stats", b"stats", "summary", b"summary", "tensor", b"tensor", "value", b"value"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["value", b"value"]) -> typing.Literal["tensor", "stats", "grid", "prediction", "labels", "summary"] | None: ...
+    def HasField(self, field_name: typing.Literal["aggregate", b"aggregate", "grid", b"grid", "labels", b"labels", "prediction", b"prediction", "stats", b"stats", "summary", b"summary", "tensor", b"tensor", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["aggregate", b"aggregate", "grid", b"grid", "labels", b"labels", "layout", b"layout", "name", b"name", "prediction", b"prediction", "probe", b"probe", "size", b"size", "stats", b"stats", "summary", b"summary", "tensor", b"tensor", "value", b"value"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["value", b"value"]) -> typing.Literal["tensor", "stats", "grid", "prediction", "labels", "summary", "aggregate"] | None: ...
 
 global___Result = Result
 

@@ -21,6 +21,7 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import layerscope.v1.part_pb2
 import layerscope.v1.probe_pb2
 import layerscope.v1.result_pb2
 import layerscope.v1.tensor_pb2
@@ -33,6 +34,27 @@ else:
     import typing_extensions
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _Action:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ActionEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Action.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    ACTION_UNSPECIFIED: _Action.ValueType  # 0
+    ACTION_LOAD: _Action.ValueType  # 1
+    ACTION_UNLOAD: _Action.ValueType  # 2
+    ACTION_RELOAD: _Action.ValueType  # 3
+    """Reads its weights again. If that fails, the old ones stay."""
+
+class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
+
+ACTION_UNSPECIFIED: Action.ValueType  # 0
+ACTION_LOAD: Action.ValueType  # 1
+ACTION_UNLOAD: Action.ValueType  # 2
+ACTION_RELOAD: Action.ValueType  # 3
+"""Reads its weights again. If that fails, the old ones stay."""
+global___Action = Action
 
 class _ChangeStatus:
     ValueType = typing.NewType("ValueType", builtins.int)
@@ -151,6 +173,9 @@ class ModelInfo(google.protobuf.message.Message):
     PARAMS_FIELD_NUMBER: builtins.int
     RECIPE_FIELD_NUMBER: builtins.int
     CLASSES_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    BYTES_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
     name: builtins.str
     spec: builtins.str
     """What the operator asked for, such as "torchvision:resnet50"."""
@@ -165,6 +190,14 @@ class ModelInfo(google.protobuf.message.Message):
     """How images, prompts or sounds are preprocessed, for people to read. Empty if they are not."""
     classes: builtins.int
     """How many class labels it has."""
+    state: builtins.str
+    """"ready", "attached" (to a training script), or one in which only `name`, `spec` and
+    `error` are set: "unloaded", "loading" or "failed". Any call loads the model that it names.
+    """
+    bytes: builtins.int
+    """The memory of its parameters and buffers."""
+    error: builtins.str
+    """Why the latest load failed, if it did."""
     def __init__(
         self,
         *,
@@ -177,10 +210,48 @@ class ModelInfo(google.protobuf.message.Message):
         params: builtins.int = ...,
         recipe: builtins.str = ...,
         classes: builtins.int = ...,
+        state: builtins.str = ...,
+        bytes: builtins.int = ...,
+        error: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["classes", b"classes", "device", b"device", "dtype", b"dtype", "name", b"name", "params", b"params", "recipe", b"recipe", "spec", b"spec", "untrained", b"untrained", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bytes", b"bytes", "classes", b"classes", "device", b"device", "dtype", b"dtype", "error", b"error", "name", b"name", "params", b"params", "recipe", b"recipe", "spec", b"spec", "state", b"state", "untrained", b"untrained", "weights", b"weights"]) -> None: ...
 
 global___ModelInfo = ModelInfo
+
+@typing.final
+class ManageModelRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    ACTION_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    action: global___Action.ValueType
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        action: global___Action.ValueType = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "model", b"model"]) -> None: ...
+
+global___ManageModelRequest = ManageModelRequest
+
+@typing.final
+class ManageModelResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    @property
+    def model(self) -> global___ModelInfo: ...
+    def __init__(
+        self,
+        *,
+        model: global___ModelInfo | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model"]) -> None: ...
+
+global___ManageModelResponse = ManageModelResponse
 
 @typing.final
 class ListLayersRequest(google.protobuf.message.Message):
@@ -385,11 +456,11 @@ class InspectResponse(google.protobuf.message.Message):
 
     PARTS_FIELD_NUMBER: builtins.int
     @property
-    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[layerscope.v1.result_pb2.Part]: ...
+    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[layerscope.v1.part_pb2.Part]: ...
     def __init__(
         self,
         *,
-        parts: collections.abc.Iterable[layerscope.v1.result_pb2.Part] | None = ...,
+        parts: collections.abc.Iterable[layerscope.v1.part_pb2.Part] | None = ...,
     ) -> None: ...
     def ClearField(self, field_name: typing.Literal["parts", b"parts"]) -> None: ...
 
@@ -427,15 +498,51 @@ class UploadResponse(google.protobuf.message.Message):
 
     PARTS_FIELD_NUMBER: builtins.int
     @property
-    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[layerscope.v1.result_pb2.Part]: ...
+    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[layerscope.v1.part_pb2.Part]: ...
     def __init__(
         self,
         *,
-        parts: collections.abc.Iterable[layerscope.v1.result_pb2.Part] | None = ...,
+        parts: collections.abc.Iterable[layerscope.v1.part_pb2.Part] | None = ...,
     ) -> None: ...
     def ClearField(self, field_name: typing.Literal["parts", b"parts"]) -> None: ...
 
 global___UploadResponse = UploadResponse
+
+@typing.final
+class EvaluateResponse(google.protobuf.message.Message):
+    """As InspectResponse."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PARTS_FIELD_NUMBER: builtins.int
+    @property
+    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[layerscope.v1.part_pb2.Part]: ...
+    def __init__(
+        self,
+        *,
+        parts: collections.abc.Iterable[layerscope.v1.part_pb2.Part] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["parts", b"parts"]) -> None: ...
+
+global___EvaluateResponse = EvaluateResponse
+
+@typing.final
+class WatchResponse(google.protobuf.message.Message):
+    """As InspectResponse."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PARTS_FIELD_NUMBER: builtins.int
+    @property
+    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[layerscope.v1.part_pb2.Part]: ...
+    def __init__(
+        self,
+        *,
+        parts: collections.abc.Iterable[layerscope.v1.part_pb2.Part] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["parts", b"parts"]) -> None: ...
+
+global___WatchResponse = WatchResponse
 
 @typing.final
 class PredictRequest(google.protobuf.message.Message):

@@ -3,7 +3,9 @@
 import grpc
 import warnings
 
+from layerscope.v1 import evaluate_pb2 as layerscope_dot_v1_dot_evaluate__pb2
 from layerscope.v1 import service_pb2 as layerscope_dot_v1_dot_service__pb2
+from layerscope.v1 import watch_pb2 as layerscope_dot_v1_dot_watch__pb2
 
 GRPC_GENERATED_VERSION = '1.67.1'
 GRPC_VERSION = grpc.__version__
@@ -44,6 +46,11 @@ class LayerscopeServiceStub(object):
                 request_serializer=layerscope_dot_v1_dot_service__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=layerscope_dot_v1_dot_service__pb2.ListModelsResponse.FromString,
                 _registered_method=True)
+        self.ManageModel = channel.unary_unary(
+                '/layerscope.v1.LayerscopeService/ManageModel',
+                request_serializer=layerscope_dot_v1_dot_service__pb2.ManageModelRequest.SerializeToString,
+                response_deserializer=layerscope_dot_v1_dot_service__pb2.ManageModelResponse.FromString,
+                _registered_method=True)
         self.ListLayers = channel.unary_unary(
                 '/layerscope.v1.LayerscopeService/ListLayers',
                 request_serializer=layerscope_dot_v1_dot_service__pb2.ListLayersRequest.SerializeToString,
@@ -79,6 +86,16 @@ class LayerscopeServiceStub(object):
                 request_serializer=layerscope_dot_v1_dot_service__pb2.DiffParametersRequest.SerializeToString,
                 response_deserializer=layerscope_dot_v1_dot_service__pb2.DiffParametersResponse.FromString,
                 _registered_method=True)
+        self.Evaluate = channel.stream_stream(
+                '/layerscope.v1.LayerscopeService/Evaluate',
+                request_serializer=layerscope_dot_v1_dot_evaluate__pb2.EvaluateRequest.SerializeToString,
+                response_deserializer=layerscope_dot_v1_dot_service__pb2.EvaluateResponse.FromString,
+                _registered_method=True)
+        self.Watch = channel.unary_stream(
+                '/layerscope.v1.LayerscopeService/Watch',
+                request_serializer=layerscope_dot_v1_dot_watch__pb2.WatchRequest.SerializeToString,
+                response_deserializer=layerscope_dot_v1_dot_service__pb2.WatchResponse.FromString,
+                _registered_method=True)
 
 
 class LayerscopeServiceServicer(object):
@@ -93,6 +110,13 @@ class LayerscopeServiceServicer(object):
 
     def ListModels(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ManageModel(self, request, context):
+        """Loads, unloads or reloads one of the configured models. Calls in flight finish on the old weights.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -146,6 +170,20 @@ class LayerscopeServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Evaluate(self, request_iterator, context):
+        """Many batches on one stream: see evaluate.proto.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Watch(self, request, context):
+        """The steps of a model that is attached to its training script: see watch.proto.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LayerscopeServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -158,6 +196,11 @@ def add_LayerscopeServiceServicer_to_server(servicer, server):
                     servicer.ListModels,
                     request_deserializer=layerscope_dot_v1_dot_service__pb2.ListModelsRequest.FromString,
                     response_serializer=layerscope_dot_v1_dot_service__pb2.ListModelsResponse.SerializeToString,
+            ),
+            'ManageModel': grpc.unary_unary_rpc_method_handler(
+                    servicer.ManageModel,
+                    request_deserializer=layerscope_dot_v1_dot_service__pb2.ManageModelRequest.FromString,
+                    response_serializer=layerscope_dot_v1_dot_service__pb2.ManageModelResponse.SerializeToString,
             ),
             'ListLayers': grpc.unary_unary_rpc_method_handler(
                     servicer.ListLayers,
@@ -193,6 +236,16 @@ def add_LayerscopeServiceServicer_to_server(servicer, server):
                     servicer.DiffParameters,
                     request_deserializer=layerscope_dot_v1_dot_service__pb2.DiffParametersRequest.FromString,
                     response_serializer=layerscope_dot_v1_dot_service__pb2.DiffParametersResponse.SerializeToString,
+            ),
+            'Evaluate': grpc.stream_stream_rpc_method_handler(
+                    servicer.Evaluate,
+                    request_deserializer=layerscope_dot_v1_dot_evaluate__pb2.EvaluateRequest.FromString,
+                    response_serializer=layerscope_dot_v1_dot_service__pb2.EvaluateResponse.SerializeToString,
+            ),
+            'Watch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Watch,
+                    request_deserializer=layerscope_dot_v1_dot_watch__pb2.WatchRequest.FromString,
+                    response_serializer=layerscope_dot_v1_dot_service__pb2.WatchResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -249,6 +302,33 @@ class LayerscopeService(object):
             '/layerscope.v1.LayerscopeService/ListModels',
             layerscope_dot_v1_dot_service__pb2.ListModelsRequest.SerializeToString,
             layerscope_dot_v1_dot_service__pb2.ListModelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ManageModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/layerscope.v1.LayerscopeService/ManageModel',
+            layerscope_dot_v1_dot_service__pb2.ManageModelRequest.SerializeToString,
+            layerscope_dot_v1_dot_service__pb2.ManageModelResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -438,6 +518,60 @@ class LayerscopeService(object):
             '/layerscope.v1.LayerscopeService/DiffParameters',
             layerscope_dot_v1_dot_service__pb2.DiffParametersRequest.SerializeToString,
             layerscope_dot_v1_dot_service__pb2.DiffParametersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Evaluate(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/layerscope.v1.LayerscopeService/Evaluate',
+            layerscope_dot_v1_dot_evaluate__pb2.EvaluateRequest.SerializeToString,
+            layerscope_dot_v1_dot_service__pb2.EvaluateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Watch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/layerscope.v1.LayerscopeService/Watch',
+            layerscope_dot_v1_dot_watch__pb2.WatchRequest.SerializeToString,
+            layerscope_dot_v1_dot_service__pb2.WatchResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import DecodeError
 
-from layerscope.v1.result_pb2 import Part
+from layerscope.v1.part_pb2 import Part
 
 MESSAGE_BYTES = 1 << 20
 _FIELD_ONE = 0x0A  # Field 1, length-delimited: `InspectResponse.parts`, `Part.data` and `UploadRequest.data` alike.

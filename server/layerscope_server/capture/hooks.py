@@ -78,6 +78,10 @@ class _Current(threading.local):
 _current = _Current()
 
 
+def is_tracing() -> bool:
+    return _current.trace is not None
+
+
 @contextmanager
 def tracing(trace: Trace) -> Iterator[None]:
     outer, _current.trace = _current.trace, trace

@@ -1,20 +1,25 @@
 """One run of a model's `forward`."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
+from torch import nn
 
 from layerscope.errors import Error, InvalidInput, LimitExceeded, ModelError
 from layerscope.views.text import shape_text
 from layerscope_models.loaded import Feed
-from layerscope_server.capture.hooks import Call, Interrupt, Observer, Trace, tracing
+from layerscope_server.capture.hooks import Call, Interrupt, Observer, Trace, is_tracing, tracing
 from layerscope_server.capture.resident import Resident
 from layerscope_server.names import Found, tensors_in_call
 
 _ROWS_IN_ERROR = 12
+_TURN_SECONDS = 0.05  # After this long, a pass gives way to the next in line at its next layer.
+_LIVE_TENSORS = 4  # About how many tensors of the largest size a pass holds at once.
+_UNKNOWN_GROWTH = 256  # Bytes for each element of the input, until a pass has shown the model's own figure.
 
 
 class Stop(Exception):
@@ -38,14 +43,18 @@ class Pass:
         self.counts: dict[Any, int] = {}
         """How often each site has been called."""
         self._has_turn = False
+        self._largest = 0
         self._recent: deque[tuple[str, torch.Size]] = deque(maxlen=_ROWS_IN_ERROR + 1)
 
     def run(self, feed: Feed, observer: Observer | None = None) -> Any:
         """The model's output, or None if the observer stopped the pass."""
         self._observer = observer or _Unobserved()
+        given = [tensor for _, tensor in tensors_in_call(feed.args, feed.kwargs)]
+        elements = sum(tensor.numel() for tensor in given)
+        self._ids = _id_ranges(given)
         trace, root = Trace(self.tree, self), self.tree.sites[0]
         self.counts = trace.counts
-        with self.resident.prepared(), torch.no_grad(), tracing(trace):
+        with self._admitted(elements), self.resident.prepared(), torch.no_grad(), tracing(trace):
             try:
                 self._take_turn()
                 try:
@@ -60,7 +69,16 @@ class Pass:
                 raise interrupt.__cause__ from None  # type: ignore[misc]
             finally:
                 self._leave_turn()
+                self._observer = _Unobserved()
+        self.resident.learn(elements, self._largest)
         return output
+
+    def _admitted(self, elements: int) -> AbstractContextManager[None]:
+        if is_tracing():
+            return nullcontext()  # A probing pass, inside one that is already admitted.
+        least = self.resident.largest_tensor(elements)
+        likely = _LIVE_TENSORS * (least or elements * _UNKNOWN_GROWTH)
+        return self.resident.admission.admitted(self.resident.placement[0], least, likely, self.check)
 
     @contextmanager
     def parked(self) -> Iterator[None]:
@@ -75,17 +93,34 @@ class Pass:
 
     def enter(self, call: Call) -> None:
         self.check()
+        if self.resident.turns.wanted and time.monotonic() > self._turn_ends:
+            with self.parked():
+                pass
+        if self._ids and isinstance(call.site.module, nn.Embedding):
+            self._check_ids(call, call.site.module)
         self._observer.enter(call)
 
     def leave(self, call: Call) -> None:
         if call.leaf and call.outputs and not call.outputs[0][1].is_nested:
-            self._recent.append((call.name, call.outputs[0][1].shape))
+            output = call.outputs[0][1]
+            self._recent.append((call.name, output.shape))
+            self._largest = max(self._largest, output.numel() * output.itemsize)
         self._observer.leave(call)
+
+    def _check_ids(self, call: Call, table: nn.Embedding) -> None:
+        """On CUDA, an id out of range would end every later pass on the device too."""
+        for _, ids in call.inputs[:1] if type(table).forward is nn.Embedding.forward else ():
+            for value in self._ids.get((ids.data_ptr(), ids.numel(), ids._version), ()):
+                if not 0 <= value < len(table.weight):
+                    raise InvalidInput(
+                        f"the input holds the id {value}, and {call.name or 'the model'} knows 0 to "
+                        f"{len(table.weight) - 1}; use the model's own vocabulary"
+                    )
 
     def _take_turn(self) -> None:
         self.resident.turns.take(self, self.check)
         self._baseline = self.resident.baseline()
-        self._has_turn = True
+        self._has_turn, self._turn_ends = True, time.monotonic() + _TURN_SECONDS
 
     def _leave_turn(self) -> Callable[[], None]:
         try:
@@ -112,6 +147,12 @@ class Pass:
             example = self.resident.loaded.example()
             remedy = f"the model takes inputs like {_describe(tensors_in_call(example.args, example.kwargs))}"
         return ModelError(f"{cause}{before}; {remedy}")
+
+
+def _id_ranges(tensors: list[torch.Tensor]) -> dict[tuple[int, int, int], list[int]]:
+    """The least and greatest value of each input that may hold ids, by its memory, size and version."""
+    integers = (each for each in tensors if each.dtype in (torch.int64, torch.int32) and each.numel())
+    return {(ids.data_ptr(), ids.numel(), ids._version): torch.stack(ids.aminmax()).tolist() for ids in integers}
 
 
 def _describe(found: Found) -> str:

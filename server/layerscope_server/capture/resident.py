@@ -2,21 +2,23 @@
 
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
+from layerscope.errors import InvalidInput
 from layerscope_models.loaded import LoadedModel
+from layerscope_server.admission import Admission
 from layerscope_server.capture.baseline import Baseline
 from layerscope_server.capture.hooks import add_hooks
 from layerscope_server.capture.overrides import eager_eval
-from layerscope_server.capture.tree import Tree, unwrap
+from layerscope_server.capture.tree import Site, Tree, unwrap
 from layerscope_server.capture.turns import Turns
 
 
@@ -24,10 +26,15 @@ def has_lazy(module: nn.Module) -> bool:
     return any(map(is_lazy, chain(module.parameters(), module.buffers())))
 
 
+class Attachment(Protocol):
+    def state(self, check: Callable[[], None]) -> Iterable[tuple[str, Site, torch.Tensor]]:
+        """As `Tree.state`, but as it stood between two steps."""
+
+
 class Resident:
     """`borrowed` is for a caller's own module: it is hooked and in eval mode only while a pass runs."""
 
-    def __init__(self, name: str, loaded: LoadedModel, *, borrowed: bool) -> None:
+    def __init__(self, name: str, loaded: LoadedModel, admission: Admission, *, borrowed: bool) -> None:
         module = unwrap(loaded.module)
         self.lazy = has_lazy(module)
         if borrowed and self.lazy:
@@ -36,7 +43,11 @@ class Resident:
             module, borrowed = copy.deepcopy(module, blanks), False
         self.name = name
         self.loaded = replace(loaded, module=module, untrained=loaded.untrained or self.lazy)
+        self.admission = admission
         self.turns = Turns()
+        self.attachment: Attachment | None = None
+        """Set for a model that its own script is training."""
+        self._largest_pass = (0, 0)
         self.facts: dict[Any, Any] = {}
         """What has been worked out about the model, such as layouts. Emptied if its modules change."""
         self._borrowed = borrowed
@@ -66,6 +77,24 @@ class Resident:
             if device is not None and tensor.is_floating_point() and tensor.itemsize > 1:
                 return device, tensor.dtype
         return device or torch.device("cpu"), None
+
+    def require_passes(self) -> None:
+        if self.attachment:
+            raise InvalidInput(f"{self.name} is attached to its training script and runs no passes; watch it instead")
+
+    def learn(self, elements: int, largest: int) -> None:
+        """Notes the bytes of the largest tensor that a pass made of an input of so many elements."""
+        self._largest_pass = max(self._largest_pass, (elements, largest))
+
+    def largest_tensor(self, elements: int) -> int:
+        """Scaled from the largest pass so far, which fixed-size tables distort least. 0 before the first."""
+        seen, largest = self._largest_pass
+        return largest * elements // seen if seen else 0
+
+    def close(self) -> None:
+        """Removes the hooks, which refer back to the model and would keep it in memory."""
+        self._undo.close()
+        self._baseline = None
 
     @contextmanager
     def prepared(self) -> Iterator[None]:

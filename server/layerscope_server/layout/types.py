@@ -27,6 +27,7 @@ _SPATIAL = {
 }
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm)
 _TRANSFORMER_LAYERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+_OWN_NORMS = (nn.LayerNorm.forward, nn.RMSNorm.forward)
 SEQUENCE_MODULES = (nn.Embedding, nn.RNNBase, nn.MultiheadAttention, nn.LayerNorm, nn.RMSNorm)
 
 
@@ -85,7 +86,7 @@ def anchor(module: nn.Module, shape: Size, keys: Keys, is_input: bool) -> Anchor
 
 def normalises_last_axis(module: nn.Module, shape: Size) -> bool:
     """Only for torch's own `forward`: the many subclasses such as LayerNorm2d work on the second axis."""
-    own = type(module).forward in (nn.LayerNorm.forward, nn.RMSNorm.forward)
+    own = isinstance(module, nn.LayerNorm | nn.RMSNorm) and type(module).forward in _OWN_NORMS
     return own and tuple(module.normalized_shape) == shape[-1:]  # type: ignore[arg-type]
 
 

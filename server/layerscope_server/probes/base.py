@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from layerscope.v1 import result_pb2
+from layerscope.limits import Limits
+from layerscope.v1 import part_pb2, result_pb2
 from layerscope.wire.frames import part_frame, result_frames
 from layerscope_server.delivery import Outbox
-from layerscope_server.limits import Limits
 from layerscope_server.selectors import LEAVES
 
 _NO_PAYLOAD = memoryview(b"")
@@ -18,6 +18,7 @@ class Order:
     """One probe of one request, and where its results go."""
 
     index: int
+    view: str
     layers: Sequence[str]
     options: Any
     """The keywords of `layerscope.options`."""
@@ -27,7 +28,7 @@ class Order:
 
     def head(self, name: str, layout: str, size: int, **value: Any) -> bytes:
         result = result_pb2.Result(name=name, probe=self.index, layout=layout, size=size, **value)
-        return part_frame(result_pb2.Part(result=result))
+        return part_frame(part_pb2.Part(result=result))
 
     def frames(self, name: str, layout: str = "", payload: memoryview = _NO_PAYLOAD, **value: Any) -> Iterator[bytes]:
         return result_frames(self.head(name, layout, len(payload), **value), payload)

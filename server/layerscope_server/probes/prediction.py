@@ -13,7 +13,13 @@ from layerscope_server.probes.tensors import as_bytes
 
 
 def send_prediction(order: Order, resident: Resident, output: Any, batch: Batch) -> None:
-    classes = classify(resident.loaded, output, batch.mask, lambda: Pass(resident, order.outbox.check).run(batch.feed))
+    classes = classify(
+        resident.loaded,
+        output,
+        batch.mask,
+        lambda: Pass(resident, order.outbox.check).run(batch.feed),
+        samples=batch.size,
+    )
     if classes is None:
         return
     probabilities, labels = classes.probabilities.cpu(), resident.loaded.labels or ()

@@ -40,7 +40,6 @@ class StatsProbe(BaseProbe):
     def __init__(self, order: Order) -> None:
         super().__init__(order)
         self._bins = order.options.get("bins", DEFAULT_BINS)
-        order.limits.check("bins", self._bins)
         if not self._bins:
             raise InvalidInput("bins=0 leaves no histogram; use 1 or more")
 

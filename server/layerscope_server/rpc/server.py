@@ -8,10 +8,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from layerscope.listening import Listening
 from layerscope_server.catalogue import Catalogue
-from layerscope_server.limits import Limits
 from layerscope_server.rpc.address import bind
-from layerscope_server.rpc.servicer import SERVICE, Servicer, handlers
+from layerscope_server.rpc.handlers import handlers
+from layerscope_server.rpc.servicer import SERVICE, Servicer
 
 _THREADS = 256  # Made on demand. A stream holds one of each pool for as long as its reader takes.
 _OPTIONS = [
@@ -23,20 +24,21 @@ _OPTIONS = [
 class Server:
     """Holds its address from when it is made. With no `listen`, that is a socket which only this user can reach."""
 
-    def __init__(self, catalogue: Catalogue, listen: str | None, limits: Limits) -> None:
+    def __init__(self, catalogue: Catalogue, listening: Listening) -> None:
+        listen = listening.listen
         with ExitStack() as stack:
+            stack.callback(catalogue.residency.close)
             if listen is None:
                 listen = f"unix:{stack.enter_context(tempfile.TemporaryDirectory(prefix='layerscope-'))}/socket"
             workers = stack.enter_context(ThreadPoolExecutor(_THREADS, "layerscope-source"))
             senders = stack.enter_context(ThreadPoolExecutor(_THREADS, "layerscope-call"))
-            self._grpc = grpc.server(senders, [handlers(Servicer(catalogue, limits, workers))], options=_OPTIONS)
+            self._grpc = grpc.server(senders, [handlers(Servicer(catalogue, workers))], options=_OPTIONS)
             self._health = health.HealthServicer()
             self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
             health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
             services = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
             reflection.enable_server_reflection(services, self._grpc)
             self.address = bind(self._grpc, listen)
-            stack.callback(catalogue.clear)
             self._cleanup = stack.pop_all()
         self._started = False
 

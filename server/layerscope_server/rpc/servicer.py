@@ -2,33 +2,40 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from typing import Any
+from functools import partial
 
 import grpc
-from google.protobuf.message import DecodeError
-from google.protobuf.message_factory import GetMessageClass
 
 from layerscope.errors import InvalidInput
+from layerscope.v1 import evaluate_pb2, watch_pb2
 from layerscope.v1 import service_pb2 as pb
 from layerscope_server.catalogue import Catalogue
+from layerscope_server.delivery import Cancelled, Outbox
 from layerscope_server.diff import diff_parameters
+from layerscope_server.evaluation import evaluate
 from layerscope_server.host import server_info
 from layerscope_server.inputs import Blobs
-from layerscope_server.inspection import Inspection
-from layerscope_server.limits import Limits
+from layerscope_server.inspection import inspect
+from layerscope_server.live import watch
 from layerscope_server.plain_calls import predict, summarize
-from layerscope_server.rpc.status import as_status
 
 SERVICE = pb.DESCRIPTOR.services_by_name["LayerscopeService"]
 Context = grpc.ServicerContext
 
 
+def _check(context: Context) -> Callable[[], None]:
+    def check() -> None:
+        if not context.is_active():
+            raise Cancelled
+
+    return check
+
+
 class Servicer:
     """Methods are named as in the contract. Those that carry results yield messages that are already serialised."""
 
-    def __init__(self, catalogue: Catalogue, limits: Limits, workers: Executor) -> None:
+    def __init__(self, catalogue: Catalogue, workers: Executor) -> None:
         self._catalogue = catalogue
-        self._limits = limits
         self._workers = workers
 
     def GetServerInfo(self, request: pb.GetServerInfoRequest, context: Context) -> pb.GetServerInfoResponse:
@@ -37,9 +44,11 @@ class Servicer:
     def ListModels(self, request: pb.ListModelsRequest, context: Context) -> pb.ListModelsResponse:
         return pb.ListModelsResponse(models=self._catalogue.models())
 
+    def ManageModel(self, request: pb.ManageModelRequest, context: Context) -> pb.ManageModelResponse:
+        return pb.ManageModelResponse(model=self._catalogue.manage(request, _check(context)))
+
     def ListLayers(self, request: pb.ListLayersRequest, context: Context) -> pb.ListLayersResponse:
-        self._limits.check("selectors", len(request.layers))
-        return pb.ListLayersResponse(layers=self._catalogue.layers(request.model, request.layers))
+        return pb.ListLayersResponse(layers=self._catalogue.layers(request.model, request.layers, _check(context)))
 
     def ListCheckpoints(self, request: pb.ListCheckpointsRequest, context: Context) -> pb.ListCheckpointsResponse:
         return pb.ListCheckpointsResponse(checkpoints=self._catalogue.checkpoints.listing())
@@ -47,10 +56,7 @@ class Servicer:
     def Inspect(
         self, request: pb.InspectRequest, context: Context, chunks: Iterator[bytes] | None = None
     ) -> Iterator[bytes]:
-        inspection = Inspection(self._catalogue, request, Blobs(self._limits, chunks))
-        if not context.add_callback(inspection.outbox.cancel):
-            inspection.outbox.cancel()
-        return inspection.messages(self._workers)
+        return self._stream(partial(inspect, self._catalogue, request, Blobs(self._catalogue.limits, chunks)), context)
 
     def Upload(self, requests: Iterator[pb.UploadRequest], context: Context) -> Iterator[bytes]:
         first = next(requests, None)
@@ -59,48 +65,29 @@ class Servicer:
         return self.Inspect(first.request, context, (message.data for message in requests))
 
     def Predict(self, request: pb.PredictRequest, context: Context) -> pb.PredictResponse:
-        return predict(request, lambda inspect: self.Inspect(inspect, context))
+        return predict(request, partial(self.Inspect, context=context))
 
     def Summarize(self, request: pb.SummarizeRequest, context: Context) -> pb.SummarizeResponse:
-        return summarize(request, lambda inspect: self.Inspect(inspect, context))
+        return summarize(request, partial(self.Inspect, context=context))
 
     def DiffParameters(
         self, request: pb.DiffParametersRequest, context: Context
     ) -> Iterator[pb.DiffParametersResponse]:
-        self._limits.check("selectors", len(request.layers))
-        return diff_parameters(self._catalogue, request.before, request.after, request.layers)
+        return diff_parameters(self._catalogue, request, _check(context))
 
+    def Evaluate(self, requests: Iterator[evaluate_pb2.EvaluateRequest], context: Context) -> Iterator[bytes]:
+        return self._stream(partial(evaluate, self._catalogue, requests), context)
 
-def _serialize(message: Any) -> Any:
-    return message if isinstance(message, bytes) else message.SerializeToString()
+    def Watch(self, request: watch_pb2.WatchRequest, context: Context) -> Iterator[bytes]:
+        return self._stream(partial(watch, self._catalogue, request), context)
 
-
-def _handler(descriptor: Any, method: Callable[[Any, Context], Any]) -> Any:
-    kind = GetMessageClass(descriptor.input_type)
-
-    def parse(data: bytes) -> Any:
+    def _stream(self, source: Callable[[Outbox], None], context: Context) -> Iterator[bytes]:
+        """Runs `source` on a worker, and yields its messages meanwhile."""
+        outbox = Outbox(self._catalogue.limits.queue_bytes)
+        if not context.add_callback(outbox.cancel):
+            return
+        self._workers.submit(outbox.fill, source)
         try:
-            return kind.FromString(data)
-        except DecodeError:
-            raise InvalidInput(f"a message is no valid {descriptor.input_type.name}; build it from proto/") from None
-
-    def unary(request: bytes, context: Context) -> Any:
-        with as_status(context):
-            return _serialize(method(parse(request), context))
-        return b""
-
-    def streaming(request: Any, context: Context) -> Iterator[bytes]:
-        with as_status(context):
-            parsed = map(parse, request) if descriptor.client_streaming else parse(request)
-            yield from map(_serialize, method(parsed, context))
-
-    if descriptor.client_streaming:
-        return grpc.stream_stream_rpc_method_handler(streaming)
-    if descriptor.server_streaming:
-        return grpc.unary_stream_rpc_method_handler(streaming)
-    return grpc.unary_unary_rpc_method_handler(unary)
-
-
-def handlers(servicer: Servicer) -> grpc.GenericRpcHandler:
-    methods = {method.name: _handler(method, getattr(servicer, method.name)) for method in SERVICE.methods}
-    return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
+            yield from outbox.messages()
+        finally:
+            outbox.cancel()

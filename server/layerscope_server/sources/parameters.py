@@ -24,21 +24,22 @@ class StateDict:
 
 
 @contextmanager
-def open_state(catalogue: Catalogue, weights: service_pb2.Weights) -> Iterator[StateDict]:
+def open_state(catalogue: Catalogue, weights: service_pb2.Weights, check: Callable[[], None]) -> Iterator[StateDict]:
     if weights.HasField("checkpoint"):
         with catalogue.checkpoints.open(weights.checkpoint) as (source, checkpoint):
             start = result_pb2.Start(source=source, weights=checkpoint.description)
             yield StateDict(start, dict.fromkeys(checkpoint.keys()), checkpoint.tensor)
         return
-    resident = catalogue.model(weights.model)
-    entries = {key: (site, tensor) for key, site, tensor in resident.tree.state()}
+    with catalogue.residency.use(weights.model, check) as resident:
+        state = resident.attachment.state(check) if resident.attachment else resident.tree.state()
+        entries = {key: (site, tensor) for key, site, tensor in state}
 
-    def read(key: str) -> torch.Tensor:
-        if entries[key][1].is_meta:
-            raise InvalidInput(f"{key} is offloaded from memory; read it from the model's checkpoint")
-        return entries[key][1]
+        def read(key: str) -> torch.Tensor:
+            if entries[key][1].is_meta:
+                raise InvalidInput(f"{key} is offloaded from memory; read it from the model's checkpoint")
+            return entries[key][1]
 
-    yield StateDict(describe(resident), {key: site for key, (site, _) in entries.items()}, read)
+        yield StateDict(describe(resident), {key: site for key, (site, _) in entries.items()}, read)
 
 
 def run_parameters(state: StateDict, probes: Sequence[Probe], check: Callable[[], None]) -> None:
