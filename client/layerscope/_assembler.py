@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -16,6 +17,9 @@ from layerscope.v1 import evaluate_pb2, part_pb2, result_pb2, tensor_pb2, watch_
 from layerscope.wire.dtypes import dtype_name, numpy_dtype
 from layerscope.wire.frames import read_parts
 from layerscope.wire.values import decode_grid, decode_stats
+
+if TYPE_CHECKING:
+    from layerscope.wire.packing import Unpacker
 
 Mark = evaluate_pb2.BatchMark | watch_pb2.StepMark
 
@@ -50,6 +54,12 @@ class Assembler:
     def mask(self) -> NDArray[np.bool_] | None:
         return np.array(self._mask, np.bool_) if self._mask else None
 
+    @cached_property
+    def _unpacker(self) -> "Unpacker":
+        from layerscope.wire.packing import Unpacker
+
+        return Unpacker()
+
     def feed(self, message: bytes) -> Iterator[Result | Mark]:
         """The results that `message` completes, and the marks between batches or steps."""
         try:
@@ -82,6 +92,8 @@ class Assembler:
         return Results(values, layouts, self.origin or Origin(), self.tokens or None, self.mask)
 
     def _take(self, part: part_pb2.Part | memoryview) -> Mark | None:
+        if not isinstance(part, memoryview) and part.HasField("packed"):
+            part = self._unpacker.unpack(part.packed)
         if isinstance(part, memoryview):
             end = self._filled + len(part)
             if end > len(self._payload):
@@ -121,7 +133,7 @@ class Assembler:
             case "labels":
                 self._labels = payload.tobytes()
             case "prediction":
-                labels = result_pb2.Labels.FromString(self._labels).labels
+                labels = tuple(result_pb2.Labels.FromString(self._labels).labels)
                 probabilities = _array(head.prediction.probabilities, payload)
                 return Prediction(probabilities, head.prediction.activation, labels, origin)
             case "summary":

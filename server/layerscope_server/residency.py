@@ -114,7 +114,7 @@ class Residency:
         slot = self.slot(name)
         self._config(slot)
         with slot.loading, self._changed:
-            slot.current = None
+            slot.current = slot.error = None
             self._sweep()
 
     def close(self) -> None:

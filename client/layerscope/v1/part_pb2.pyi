@@ -4,7 +4,9 @@ isort:skip_file
 The pieces that every stream of results is made of."""
 
 import builtins
+import collections.abc
 import google.protobuf.descriptor
+import google.protobuf.internal.containers
 import google.protobuf.message
 import layerscope.v1.evaluate_pb2
 import layerscope.v1.result_pb2
@@ -31,6 +33,7 @@ class Part(google.protobuf.message.Message):
     END_FIELD_NUMBER: builtins.int
     BATCH_FIELD_NUMBER: builtins.int
     STEP_FIELD_NUMBER: builtins.int
+    PACKED_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     """The next bytes of the latest result's payload, until there are Result.size of them."""
     @property
@@ -45,6 +48,10 @@ class Part(google.protobuf.message.Message):
     def batch(self) -> layerscope.v1.evaluate_pb2.BatchMark: ...
     @property
     def step(self) -> layerscope.v1.watch_pb2.StepMark: ...
+    @property
+    def packed(self) -> global___Packed:
+        """In place of `data`, on a slow link. Only if the call has the metadata `layerscope-packing: zstd`."""
+
     def __init__(
         self,
         *,
@@ -55,9 +62,52 @@ class Part(google.protobuf.message.Message):
         end: layerscope.v1.result_pb2.End | None = ...,
         batch: layerscope.v1.evaluate_pb2.BatchMark | None = ...,
         step: layerscope.v1.watch_pb2.StepMark | None = ...,
+        packed: global___Packed | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch", b"batch", "data", b"data", "end", b"end", "kind", b"kind", "prompt", b"prompt", "result", b"result", "start", b"start", "step", b"step"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch", b"batch", "data", b"data", "end", b"end", "kind", b"kind", "prompt", b"prompt", "result", b"result", "start", b"start", "step", b"step"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["data", "result", "start", "prompt", "end", "batch", "step"] | None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch", "data", b"data", "end", b"end", "kind", b"kind", "packed", b"packed", "prompt", b"prompt", "result", b"result", "start", b"start", "step", b"step"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch", "data", b"data", "end", b"end", "kind", b"kind", "packed", b"packed", "prompt", b"prompt", "result", b"result", "start", b"start", "step", b"step"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["data", "result", "start", "prompt", "end", "batch", "step", "packed"] | None: ...
 
 global___Part = Part
+
+@typing.final
+class Packed(google.protobuf.message.Message):
+    """Up to 1 MiB of payload, without loss. It is read as signed little-endian words."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SIZE_FIELD_NUMBER: builtins.int
+    WIDTH_FIELD_NUMBER: builtins.int
+    REPEATS_FIELD_NUMBER: builtins.int
+    RECTIFIED_FIELD_NUMBER: builtins.int
+    PRESENT_FIELD_NUMBER: builtins.int
+    PLANES_FIELD_NUMBER: builtins.int
+    size: builtins.int
+    """Bytes in all, and in a word: 1, 2, 4 or 8."""
+    width: builtins.int
+    repeats: builtins.int
+    """If not 0, the words are those of an earlier Packed part of this stream: 1 is the latest,
+    and 16 the furthest. With `rectified`, each negative word is 0 instead.
+    """
+    rectified: builtins.bool
+    present: builtins.bytes
+    """If set, a zstd frame with a bit for each word, lowest bit first. A word whose bit is clear
+    is 0, and is left out of the planes.
+    """
+    @property
+    def planes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """`width` zstd frames. The i-th holds byte i of each word."""
+
+    def __init__(
+        self,
+        *,
+        size: builtins.int = ...,
+        width: builtins.int = ...,
+        repeats: builtins.int = ...,
+        rectified: builtins.bool = ...,
+        present: builtins.bytes = ...,
+        planes: collections.abc.Iterable[builtins.bytes] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["planes", b"planes", "present", b"present", "rectified", b"rectified", "repeats", b"repeats", "size", b"size", "width", b"width"]) -> None: ...
+
+global___Packed = Packed

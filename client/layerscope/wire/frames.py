@@ -11,6 +11,8 @@ from google.protobuf.message import DecodeError
 from layerscope.v1.part_pb2 import Part
 
 MESSAGE_BYTES = 1 << 20
+ACCEPT_PACKED = ("layerscope-packing", "zstd")
+"""The metadata with which a client asks for `Packed` parts."""
 _FIELD_ONE = 0x0A  # Field 1, length-delimited: `InspectResponse.parts`, `Part.data` and `UploadRequest.data` alike.
 
 

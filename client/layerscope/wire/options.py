@@ -44,6 +44,8 @@ def _set(message: Message, name: str, value: Any) -> None:
         setattr(message, name, choices[word])
     elif fields[name].message_type:
         getattr(message, name).CopyFrom(_indices(name, value))
+    elif isinstance(value, int) and not 0 <= value < 2**32:
+        raise ValueError("give a whole number above zero")
     else:
         setattr(message, name, value)
 

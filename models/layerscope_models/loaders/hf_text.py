@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from layerscope_models.errors import BadInput, Missing, TooLarge, cause
 from layerscope_models.loaded import Feed, LoadedModel, TokenLimits
@@ -19,6 +20,7 @@ from layerscope_models.loaders.quiet import quiet
 _LONGEST_TOKEN = 100
 # A tokenizer with no limit reports 1e30.
 _NO_LIMIT = 10**9
+_BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
 def load_tokenizer(name: str, **where: Any) -> Any:
@@ -142,6 +144,13 @@ class Vocabulary(Sequence[str]):
 
 def _readable(piece: str | None, text: str) -> str:
     if piece and (not text or "\N{REPLACEMENT CHARACTER}" in text) and piece != "▁":
-        return piece  # Part of a character
+        return _as_escapes(piece) if text else piece
     # SentencePiece drops the space at the start of whatever it decodes.
     return f" {text}" if piece and piece.startswith("▁") and not text.startswith(" ") else text
+
+
+def _as_escapes(piece: str) -> str:
+    """Part of a character, as its bytes. Byte-level vocabularies spell each byte as a letter, which would mislead."""
+    if not set(piece) <= _BYTES.keys():
+        return piece
+    return bytes(_BYTES[letter] for letter in piece).decode(errors="backslashreplace")

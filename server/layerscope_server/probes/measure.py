@@ -51,7 +51,8 @@ def _count_dead(tensor: torch.Tensor, axis: int, *, filters: bool) -> torch.Tens
     low, high = tensor.amin(others).double(), tensor.amax(others).double()
     size = torch.maximum(low.abs(), high.abs()) if filters else high - low
     # A channel with a NaN or Inf is neither dead nor a yardstick for the others.
-    return (size <= DEAD * size.nan_to_num(0, 0, 0).amax()).sum()
+    whole = size.nan_to_num(0, 0, 0).amax() if filters else _finite_range(torch.cat((low, high))).diff()[0]
+    return (size <= DEAD * whole).sum()
 
 
 def measure(

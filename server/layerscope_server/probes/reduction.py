@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from layerscope.errors import InvalidInput
 from layerscope.options import Indices, Reduction
 from layerscope.views.subject import Patches
-from layerscope.views.text import shape_text
+from layerscope.views.text import count_text, shape_text
 from layerscope_server.named import Named, dense, dtype_text
 from layerscope_server.transfer import to_device, to_host
 
@@ -117,7 +117,9 @@ def pick(reduced: Reduced, option: str, letter: str, indices: Indices) -> Sequen
         positions = [every[index] for index in indices if -length <= index < length]
     if (length and not positions) or (not isinstance(indices, slice) and len(positions) < len(indices)):
         shown = indices if isinstance(indices, slice) else [i for i in indices if not -length <= i < length][:5]
-        raise InvalidInput(f"{option}={shown} is out of range: {reduced.name} has {length} {option}; pick within that")
+        raise InvalidInput(
+            f"{option}={shown} is out of range: {reduced.name} has {count_text(length, option[:-1])}; pick within that"
+        )
     reduced.tensor = _take(reduced.tensor, axis, positions)
     if reduced.mask is not None and letter in "NT":
         reduced.mask = _take(reduced.mask, "NT".index(letter), positions)

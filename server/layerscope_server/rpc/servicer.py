@@ -9,6 +9,7 @@ import grpc
 from layerscope.errors import InvalidInput
 from layerscope.v1 import evaluate_pb2, watch_pb2
 from layerscope.v1 import service_pb2 as pb
+from layerscope.wire.frames import ACCEPT_PACKED
 from layerscope_server.catalogue import Catalogue
 from layerscope_server.delivery import Cancelled, Outbox
 from layerscope_server.diff import diff_parameters
@@ -16,6 +17,7 @@ from layerscope_server.evaluation import evaluate
 from layerscope_server.host import server_info
 from layerscope_server.inputs import Blobs
 from layerscope_server.inspection import inspect
+from layerscope_server.link import adapt_to_link
 from layerscope_server.live import watch
 from layerscope_server.plain_calls import predict, summarize
 
@@ -29,6 +31,10 @@ def _check(context: Context) -> Callable[[], None]:
             raise Cancelled
 
     return check
+
+
+def _for_link(messages: Iterator[bytes], context: Context) -> Iterator[bytes]:
+    return adapt_to_link(messages) if ACCEPT_PACKED in context.invocation_metadata() else messages
 
 
 class Servicer:
@@ -53,22 +59,20 @@ class Servicer:
     def ListCheckpoints(self, request: pb.ListCheckpointsRequest, context: Context) -> pb.ListCheckpointsResponse:
         return pb.ListCheckpointsResponse(checkpoints=self._catalogue.checkpoints.listing())
 
-    def Inspect(
-        self, request: pb.InspectRequest, context: Context, chunks: Iterator[bytes] | None = None
-    ) -> Iterator[bytes]:
-        return self._stream(partial(inspect, self._catalogue, request, Blobs(self._catalogue.limits, chunks)), context)
+    def Inspect(self, request: pb.InspectRequest, context: Context) -> Iterator[bytes]:
+        return _for_link(self._inspect(request, context), context)
 
     def Upload(self, requests: Iterator[pb.UploadRequest], context: Context) -> Iterator[bytes]:
         first = next(requests, None)
         if first is None or not first.HasField("request"):
             raise InvalidInput("an upload did not begin with its request; send that first")
-        return self.Inspect(first.request, context, (message.data for message in requests))
+        return _for_link(self._inspect(first.request, context, (message.data for message in requests)), context)
 
     def Predict(self, request: pb.PredictRequest, context: Context) -> pb.PredictResponse:
-        return predict(request, partial(self.Inspect, context=context))
+        return predict(request, partial(self._inspect, context=context))
 
     def Summarize(self, request: pb.SummarizeRequest, context: Context) -> pb.SummarizeResponse:
-        return summarize(request, partial(self.Inspect, context=context))
+        return summarize(request, partial(self._inspect, context=context))
 
     def DiffParameters(
         self, request: pb.DiffParametersRequest, context: Context
@@ -76,10 +80,15 @@ class Servicer:
         return diff_parameters(self._catalogue, request, _check(context))
 
     def Evaluate(self, requests: Iterator[evaluate_pb2.EvaluateRequest], context: Context) -> Iterator[bytes]:
-        return self._stream(partial(evaluate, self._catalogue, requests), context)
+        return _for_link(self._stream(partial(evaluate, self._catalogue, requests), context), context)
 
     def Watch(self, request: watch_pb2.WatchRequest, context: Context) -> Iterator[bytes]:
-        return self._stream(partial(watch, self._catalogue, request), context)
+        return _for_link(self._stream(partial(watch, self._catalogue, request), context), context)
+
+    def _inspect(
+        self, request: pb.InspectRequest, context: Context, chunks: Iterator[bytes] | None = None
+    ) -> Iterator[bytes]:
+        return self._stream(partial(inspect, self._catalogue, request, Blobs(self._catalogue.limits, chunks)), context)
 
     def _stream(self, source: Callable[[Outbox], None], context: Context) -> Iterator[bytes]:
         """Runs `source` on a worker, and yields its messages meanwhile."""
