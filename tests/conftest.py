@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import venv
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,7 +19,15 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-os.environ.pop("LAYERSCOPE_SERVER", None)
+for _name in ("SERVER", "TOKEN", "TLS", "CA", "CERT", "KEY"):
+    os.environ.pop(f"LAYERSCOPE_{_name}", None)
+
+
+def pytest_configure(config):
+    """Servers leave their tokens and certificates in a folder of the test run's own."""
+    state = tempfile.TemporaryDirectory(prefix="layerscope-state-")
+    config.add_cleanup(state.cleanup)
+    os.environ["XDG_STATE_HOME"] = state.name
 
 
 @pytest.fixture(autouse=True)

@@ -1,99 +1,155 @@
 """The client's only I/O: a gRPC channel that speaks bytes and raises layerscope's errors."""
 
 import os
+import re
+import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import grpc
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
+from layerscope._dial import dial, unreachable
+from layerscope._endpoint import Endpoint, find_endpoint
 from layerscope._requests import Outgoing
-from layerscope.errors import Error, Timeout, Unavailable
+from layerscope.errors import Error, Timeout, Unauthenticated, Unavailable
+from layerscope.limits import flag
+from layerscope.wire.statuses import OWN_STATUS
 
 M = TypeVar("M", bound=Message)
 
 _SERVICE = "/layerscope.v1.LayerscopeService/"
 _ERRORS = {kind.status: kind for kind in Error.__subclasses__()}
-_OPTIONS = [
-    # A proxy from the environment would otherwise be handed the traffic for a local server too.
-    ("grpc.enable_http_proxy", 0),
-    # A server that comes back is found within a second, not after minutes of back-off.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.use_local_subchannel_pool", 1),
-]
+_TLS_FAILURE = re.compile("handshake|ssl|tls|certificate|peer name|hostname verification", re.IGNORECASE)
 
 
 class Stream:
     """The messages of a streaming call."""
 
-    def __init__(self, call: Any, channel: "Channel") -> None:
+    def __init__(self, call: Any, channel: "Channel", token: str) -> None:
         self._call = call
         self._channel = channel
+        self._token = token
 
     def __iter__(self) -> Iterator[bytes]:
         try:
-            yield from self._call
+            self._channel.require_own_process()
+            for message in self._call:
+                yield message
+                self._channel.require_own_process()
         except grpc.RpcError as error:
-            raise self._channel.translate(error) from None
+            raise self._channel.translate(error, self._token) from None
 
     def cancel(self) -> None:
-        self._call.cancel()
+        if not self._channel.inherited:
+            self._call.cancel()
 
 
 class Channel:
-    def __init__(self, address: str) -> None:
-        self.address = address
-        self._channel: grpc.Channel | None = grpc.insecure_channel(address, _OPTIONS)
+    """Nothing is sent, and no server need be up, until the first call."""
+
+    def __init__(self, endpoint: Endpoint | str) -> None:
+        self._endpoint = find_endpoint(endpoint, {}) if isinstance(endpoint, str) else endpoint
+        self.address = str(self._endpoint.address)
+        self._channels: dict[str, grpc.Channel] = {}
+        """By fingerprint, since a local server may come back with TLS, or without."""
+        self._methods: dict[tuple[str, str], Any] = {}
+        self._lock = threading.Lock()
+        self._closed = False
         self._pid = os.getpid()
-        self._inspect: Any = self._channel.unary_stream(_SERVICE + "Inspect")
+
+    @property
+    def inherited(self) -> bool:
+        return os.getpid() != self._pid
+
+    def require_own_process(self) -> None:
+        if self.inherited:
+            raise Unavailable(
+                "this connection was opened before a fork; call ls.connect in the new process, "
+                'and start that with multiprocessing\'s "spawn"'
+            )
 
     def unary(self, method: str, request: Message, response: type[M], timeout: float | None = None) -> M:
+        call, token = self._method("unary_unary", method, timeout)
         try:
-            call: Any = self._open().unary_unary(_SERVICE + method)
-            return response.FromString(call(request.SerializeToString(), timeout=timeout))
+            return response.FromString(call(request.SerializeToString(), timeout, _header(token)))
         except grpc.RpcError as error:
-            raise self.translate(error) from None
+            raise self.translate(error, token) from None
+        except DecodeError:
+            raise Error(f"{self.address} sent a malformed message; check that it is a layerscope server") from None
 
     def stream(self, method: str, request: Message, timeout: float | None) -> Stream:
-        call: Any = self._open().unary_stream(_SERVICE + method)
-        return Stream(call(request.SerializeToString(), timeout=timeout), self)
+        call, token = self._method("unary_stream", method, timeout)
+        return Stream(call(request.SerializeToString(), timeout, _header(token)), self, token)
 
     def inspect(self, outgoing: Outgoing, timeout: float | None) -> Stream:
         if not outgoing.uploads:
-            self._open()
-            return Stream(self._inspect(outgoing.request.SerializeToString(), timeout=timeout), self)
+            return self.stream("Inspect", outgoing.request, timeout)
         return self.duplex("Upload", outgoing.upload(), timeout)
 
     def duplex(self, method: str, requests: Iterator[bytes], timeout: float | None) -> Stream:
         """gRPC draws `requests` on a thread of its own, and cancels the call if they raise."""
-        call: Any = self._open().stream_stream(_SERVICE + method)
-        return Stream(call(requests, timeout=timeout), self)
+        call, token = self._method("stream_stream", method, timeout)
+        return Stream(call(requests, timeout, _header(token)), self, token)
 
     def close(self) -> None:
-        channel, self._channel = self._channel, None
-        if channel is not None and os.getpid() == self._pid:
-            channel.close()
+        self._closed = True
+        if not self.inherited:
+            with self._lock:
+                self._methods.clear()
+                while self._channels:
+                    self._channels.popitem()[1].close()
 
-    def translate(self, error: grpc.RpcError) -> Error:
+    def translate(self, error: grpc.RpcError, token: str) -> Error:
         code, details = error.code(), " ".join((error.details() or "").split())
+        if code is grpc.StatusCode.UNAUTHENTICATED:
+            return self._refused(token)
+        if OWN_STATUS in (error.trailing_metadata() or ()):
+            return _ERRORS.get(code.name, Error)(details)
         if code is grpc.StatusCode.UNAVAILABLE:
-            cause = details.rpartition("last error: ")[2].removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: ")
-            return Unavailable(
-                f"cannot reach a server at {self.address} ({cause}); start one with `layerscope serve`, "
-                "or check the address"
-            )
+            return self._unreachable(details.rpartition("last error: ")[2])
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             return Timeout("the call ran past its timeout; raise the timeout, or ask for less")
         if code is grpc.StatusCode.CANCELLED:
-            return Unavailable(f"the call to {self.address} was cancelled, because one end closed; call again")
+            if self._closed or details.startswith("Locally"):
+                return Unavailable(f"the call to {self.address} was cancelled, because this end closed; call again")
+            return Unavailable(
+                f"{self.address} cancelled the call: it is stopping, or this client neither read nor sent for longer "
+                f"than its {flag('stall_seconds')}; call again, and keep up with the stream"
+            )
         if code is grpc.StatusCode.UNIMPLEMENTED:
             return Unavailable(f"{self.address} does not offer this call; check that it is a current layerscope server")
         return _ERRORS.get(code.name, Error)(details)
 
-    def _open(self) -> grpc.Channel:
-        if os.getpid() != self._pid:
-            raise Unavailable("this connection was opened before a fork; call ls.connect in the new process")
-        if self._channel is None:
-            raise Unavailable("this connection is closed; make the call inside its `with` block")
-        return self._channel
+    def _refused(self, token: str) -> Error:
+        if self._endpoint.secrets()[0] != token:
+            return Unavailable(f"the server at {self.address} started or stopped during the call; call again")
+        cause = "did not accept the token" if token else "needs a token, and no server of yours has left one for it"
+        return Unauthenticated(f"{self.address} {cause}; use its connection string, token= or LAYERSCOPE_TOKEN")
+
+    def _unreachable(self, cause: str) -> Error:
+        cause = cause.removeprefix("UNKNOWN: ").removeprefix("UNAVAILABLE: ")
+        if not _TLS_FAILURE.search(cause.replace(self._endpoint.address.host, "")):
+            return unreachable(self.address, cause)
+        return Unavailable(
+            f"TLS with {self.address} failed ({cause}); use the server's whole connection string, or give ca= for "
+            "its authority, cert= if it requires one, or tls=False if it speaks clear text"
+        )
+
+    def _method(self, kind: str, method: str, timeout: float | None) -> tuple[Any, str]:
+        """The method to call, and the token that goes with it."""
+        self.require_own_process()
+        token, fingerprint = self._endpoint.secrets()
+        if (call := self._methods.get((fingerprint, method))) is None:
+            with self._lock:
+                if self._closed:
+                    raise Unavailable("this connection is closed; make the call inside its `with` block")
+                if fingerprint not in self._channels:
+                    self._channels[fingerprint] = dial(self._endpoint, fingerprint, timeout)
+                path = method if method.startswith("/") else _SERVICE + method
+                call = self._methods[fingerprint, method] = getattr(self._channels[fingerprint], kind)(path)
+        return call, token
+
+
+def _header(token: str) -> tuple[tuple[str, str], ...] | None:
+    return (("authorization", f"Bearer {token}"),) if token else None

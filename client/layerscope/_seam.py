@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from layerscope._channel import Channel
 from layerscope._client import Scope
+from layerscope._endpoint import Endpoint
+from layerscope.addresses import parse_address
 from layerscope.errors import Unavailable
 from layerscope.limits import Limits
 from layerscope.listening import Listening
@@ -80,4 +82,4 @@ def embedded(
     A live module is left as it was found.
     """
     server = serve(models, listen=None, config=config, checkpoints=checkpoints, **settings)
-    return Scope(Channel(server.address), server.stop)
+    return Scope(Channel(Endpoint(parse_address(server.address))), server.stop)

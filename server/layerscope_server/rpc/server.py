@@ -1,20 +1,33 @@
 """The running gRPC server."""
 
+import atexit
+import os
 import tempfile
+import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from layerscope import keepalive
+from layerscope.errors import InvalidInput, Unavailable
+from layerscope.limits import flag
 from layerscope.listening import Listening
 from layerscope_server.catalogue import Catalogue
-from layerscope_server.rpc.address import bind
-from layerscope_server.rpc.handlers import handlers
+from layerscope_server.rpc import health
+from layerscope_server.rpc.access import Access
+from layerscope_server.rpc.address import listen_address
+from layerscope_server.rpc.call_log import CallLog
+from layerscope_server.rpc.calls import Call, Calls
+from layerscope_server.rpc.faults import sticky_error
+from layerscope_server.rpc.handlers import Gate, handlers
 from layerscope_server.rpc.servicer import SERVICE, Servicer
 
-_THREADS = 256  # Made on demand. A stream holds one of each pool for as long as its reader takes.
+_REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
+_SPARE_THREADS = 2 * health.PLACES + 16  # For health, and for refusing calls when every place is taken.
 _OPTIONS = [
     # gRPC shares a port by default, and a second server would silently get half of the calls.
     ("grpc.so_reuseport", 0),
@@ -22,37 +35,108 @@ _OPTIONS = [
 
 
 class Server:
-    """Holds its address from when it is made. With no `listen`, that is a socket which only this user can reach."""
+    """Holds its address from when it is made, and is "not serving" until `start`.
+
+    With no `listen`, the address is a socket which only this user can reach.
+    """
 
     def __init__(self, catalogue: Catalogue, listening: Listening) -> None:
-        listen = listening.listen
+        self.catalogue = catalogue
+        self.metrics_address: str | None = None
+        self._calls, self._health = Calls(catalogue.limits), health.Health()
+        self._observers: list[Callable[[Call, float], None]] = []
+        self._fault: str | None = None
+        self._over = threading.Event()
+        self._started = self._stopping = False
+        self._pid = os.getpid()
         with ExitStack() as stack:
             stack.callback(catalogue.residency.close)
-            if listen is None:
-                listen = f"unix:{stack.enter_context(tempfile.TemporaryDirectory(prefix='layerscope-'))}/socket"
-            workers = stack.enter_context(ThreadPoolExecutor(_THREADS, "layerscope-source"))
-            senders = stack.enter_context(ThreadPoolExecutor(_THREADS, "layerscope-call"))
-            self._grpc = grpc.server(senders, [handlers(Servicer(catalogue, workers))], options=_OPTIONS)
-            self._health = health.HealthServicer()
-            self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
-            health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
-            services = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
-            reflection.enable_server_reflection(services, self._grpc)
-            self.address = bind(self._grpc, listen)
+            try:
+                self._open(listening, stack)
+            except OSError as error:
+                raise InvalidInput(f"cannot use {error.filename}: {error.strerror}; check the path") from None
             self._cleanup = stack.pop_all()
-        self._started = False
+
+    def _open(self, listening: Listening, stack: ExitStack) -> None:
+        listen = listening.listen
+        if listen is None:
+            listen = f"unix:{stack.enter_context(tempfile.TemporaryDirectory(prefix='layerscope-'))}/socket"
+        observers = stack.enter_context(ExitStack())  # Closed after the pools, so that the last calls are seen.
+        # Threads are made on demand. A stream holds one of each pool for as long as its reader takes.
+        threads = self.catalogue.limits.streams + _SPARE_THREADS
+        workers = stack.enter_context(ThreadPoolExecutor(threads, "layerscope-source"))
+        senders = stack.enter_context(ThreadPoolExecutor(threads, "layerscope-call"))
+        self._grpc = grpc.server(senders, options=_OPTIONS + keepalive.server_options())
+        self._access = access = Access(self._grpc, listening, listen_address(listen))
+        self.address = str(access.address)
+        gate = Gate(access.admits, self._calls, self._ended)
+        reflector = reflection.ReflectionServicer((SERVICE.full_name, health.NAME, _REFLECTION.full_name))
+        ours = handlers(SERVICE, Servicer(self.catalogue, workers), gate)
+        self._grpc.add_generic_rpc_handlers([ours, self._health.handler(), handlers(_REFLECTION, reflector, gate)])
+        # At once, since gRPC keeps the port of a server that is dropped before it has started.
+        self._grpc.start()
+        stack.callback(lambda: self._grpc.stop(0).wait())
+        stack.callback(access.close)
+        atexit.register(self._forget_token)
+        stack.callback(atexit.unregister, self._forget_token)
+        access.leave_token()
+        self.token_file = access.token_file
+        if listening.log:
+            log = observers.enter_context(closing(CallLog(listening.log, [each.decode() for each in access.tokens])))
+            self._observers.append(log.add)
+        if listening.metrics is not None:
+            from layerscope_server.rpc.metrics import Metrics
+
+            metrics = observers.enter_context(closing(Metrics(listening.metrics, self.catalogue, self._calls)))
+            self._observers.append(metrics.add)
+            self.metrics_address = metrics.address
+        stopped = threading.Event()
+        watchdog = threading.Thread(None, self._calls.drop_stalled, "layerscope-watchdog", [stopped], daemon=True)
+        watchdog.start()
+        stack.callback(watchdog.join)
+        stack.callback(stopped.set)
 
     def start(self) -> None:
-        if not self._started:
+        if not self._started and not self._stopping:
             self._started = True
-            self._grpc.start()
+            self._access.announce()
+            self._calls.closed = None
+            self._health.set(True)
 
     def wait(self) -> None:
-        self._grpc.wait_for_termination()
+        """Returns once the server has stopped. Raises if a GPU has failed in a way that only a new process mends."""
+        while not self._over.wait(0.2):  # A signal that reaches another thread would not end a plain wait.
+            pass
+        if self._fault:
+            raise Unavailable(self._fault)
 
     def stop(self, grace: float = 0) -> None:
         """Cancels the calls that outlast `grace` seconds, and returns when their passes have let go of the models."""
-        self._health.enter_graceful_shutdown()
-        self.start()  # gRPC keeps the port of a server that is stopped before it has started.
-        self._grpc.stop(grace).wait()
-        self._cleanup.close()
+        if os.getpid() != self._pid:
+            return  # A forked worker is leaving, and the server is its parent's.
+        self._stopping, deadline = True, time.monotonic() + grace
+        self._health.set(False)
+        try:
+            self._calls.drain(grace)
+            self._access.close()  # Before the port is free for someone else.
+            self._health.close()
+            self._grpc.stop(max(0, deadline - time.monotonic())).wait()
+        finally:
+            self._cleanup.close()
+            self._over.set()
+
+    def _forget_token(self) -> None:
+        if os.getpid() == self._pid:
+            self._access.close()
+
+    def _ended(self, call: Call) -> None:
+        if call.error and not self._fault and (cause := sticky_error(call.error)):
+            self._fault = self._calls.closed = f"a GPU has failed for good ({cause}); restart the server's process"
+            self._health.set(False)
+            self._over.set()
+        if call.stalled:
+            call.error = f"the client kept the stream waiting past {flag('stall_seconds')}"
+        elif call.status == "CANCELLED":
+            call.status, call.error = "CANCELLED" if call.context.time_remaining() else "DEADLINE_EXCEEDED", ""
+        for observe in self._observers:
+            observe(call, time.monotonic() - call.began)

@@ -1,0 +1,86 @@
+"""Which server a client calls, with which token, and how it knows that server."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypedDict
+
+from layerscope.addresses import Address, checked_token, parse_connection
+from layerscope.errors import InvalidInput
+from layerscope.local_tokens import read_token, token_path
+from layerscope.views.files import StrPath
+
+
+class Access(TypedDict, total=False):
+    """Each has a variable that stands in for it: LAYERSCOPE_TOKEN, LAYERSCOPE_TLS (0 or 1), LAYERSCOPE_CA and so on."""
+
+    token: str | None
+    tls: bool | None
+    """By default on, except on loopback. False sends everything, the token too, in clear text."""
+    ca: StrPath | None
+    """Who signed the server's certificate, as a PEM file. By default, the system's authorities."""
+    cert: StrPath | None
+    """A client certificate, for a server that requires one."""
+    key: StrPath | None
+    """Its private key, unless that is in the same file."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: Address
+    token: str = field(default="", repr=False)
+    fingerprint: str = ""
+    tls: bool = False
+    ca: bytes | None = field(default=None, repr=False)
+    cert: bytes | None = field(default=None, repr=False)
+    key: bytes | None = field(default=None, repr=False)
+    local_file: Path | None = None
+
+    def secrets(self) -> tuple[str, str]:
+        """The token to send now, and the fingerprint to expect. A local server's change when it restarts."""
+        token, fingerprint = read_token(self.local_file) if self.local_file else ("", "")
+        return self.token or token, self.fingerprint or fingerprint
+
+
+def _pem(name: str, given: StrPath | None) -> bytes | None:
+    if not (path := given or os.environ.get(f"LAYERSCOPE_{name.upper()}")):
+        return None
+    try:
+        data = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise InvalidInput(f"cannot read the {name} file: {error.strerror}; give the path of a PEM file") from None
+    if b"-----BEGIN " not in data:
+        raise InvalidInput(f"the {name} file is not PEM; convert it with openssl")
+    return data
+
+
+def _token(given: str | None, in_string: str) -> str:
+    if given:
+        return checked_token(given, "token=")
+    inherited = os.environ.get("LAYERSCOPE_TOKEN", "")
+    return in_string or (inherited and checked_token(inherited, "LAYERSCOPE_TOKEN"))
+
+
+def find_endpoint(text: str | None, access: Access) -> Endpoint:
+    """Reads the arguments, then the connection string, then the environment. It calls nobody."""
+    if unknown := access.keys() - Access.__optional_keys__:
+        raise InvalidInput(f"connect has no option {min(unknown)!r}; it takes {', '.join(Access.__annotations__)}")
+    if not (text := (text or os.environ.get("LAYERSCOPE_SERVER", "")).strip()):
+        raise InvalidInput("no server was named; pass its address, set LAYERSCOPE_SERVER, or use ls.embedded")
+    given = parse_connection(text)
+    address, tls = given.address, access.get("tls")
+    if tls is False and given.fingerprint:
+        raise InvalidInput("tls=False cannot check the connection string's fingerprint; leave one of them out")
+    if tls is None and (stated := os.environ.get("LAYERSCOPE_TLS")):
+        if stated not in ("0", "1"):
+            raise InvalidInput("LAYERSCOPE_TLS is not valid; set it to 0 or 1")
+        tls = stated == "1"
+    if tls is None:
+        tls = not address.is_local or bool(access.get("ca") or access.get("cert"))
+    cert = _pem("cert", access.get("cert"))
+    key = _pem("key", access.get("key")) or cert
+    if key and not (cert and b"PRIVATE KEY-----" in key):
+        raise InvalidInput("a client certificate and its private key go together; give both cert= and key=")
+    token = _token(access.get("token"), given.token)
+    local_file = token_path(address) if address.is_local else None
+    return Endpoint(address, token, given.fingerprint, tls, _pem("ca", access.get("ca")), cert, key, local_file)
