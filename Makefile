@@ -3,6 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 # An old generator, so that its code imports on protobuf 5 and on everything since.
 GENERATOR := grpcio-tools==1.67.1 mypy-protobuf==3.6.0
+PEERS := triton mlserver torchlens
 export PATH := $(CURDIR)/.tools/grpcurl/bin:$(PATH)
 
 .PHONY: demo test lint proto check-proto bench zoo soak gallery clean
@@ -30,7 +31,7 @@ check-proto: .tools/generator.stamp
 	@diff -r -x __init__.py -x __pycache__ .tools/generated/layerscope/v1 client/layerscope/v1 \
 		|| { echo "client/layerscope/v1 is stale: run make proto"; exit 1; }
 
-bench: .venv/bench.stamp  ## Times layerscope beside its peers. ARGS names rows
+bench: .venv/bench.stamp $(PEERS:%=.tools/%.stamp)  ## Times layerscope beside its peers. ARGS names rows
 	$(BIN)/python -m benchmarks $(ARGS)
 
 zoo: .venv/dev.stamp  ## Every model family against its own library. Downloads models
@@ -50,6 +51,14 @@ $(BIN)/python:
 
 .venv/%.stamp: pyproject.toml | $(BIN)/python
 	$(PIP) --editable ".[$*]"
+	touch $@
+
+# Each peer has an environment of its own, which falls back on ours so that all run the same torch.
+$(PEERS:%=.tools/%.stamp): .tools/%.stamp: benchmarks/peers/%.txt | .venv/bench.stamp
+	$(PYTHON) -m venv .tools/$*
+	$(BIN)/python -c "import site; print(site.getsitepackages()[0])" \
+		> "$$(.tools/$*/bin/python -c 'import site; print(site.getsitepackages()[0])')/layerscope.pth"
+	$(BIN)/python -m pip --python .tools/$*/bin/python install --quiet --no-warn-conflicts --requirement $<
 	touch $@
 
 .tools/generator.stamp:

@@ -17,7 +17,7 @@ class Limits:
     batch_pixels: int = _limit(2_000_000_000, "decoded pixels in one batch")
     batch: int = _limit(16_384, "images, prompts or sounds in one batch")
     text_bytes: int = _limit(2 << 20, "bytes of prompts in one batch")
-    tokens: int = _limit(1 << 20, "tokens in one batch, padding included")
+    batch_tokens: int = _limit(1 << 20, "tokens in one batch, padding included")
     probes: int = _limit(64, "probes in one call")
     selectors: int = _limit(20_000, "selector items in one call")
     patterns: int = _limit(1_000, "globs, types and depths among the selector items")

@@ -196,7 +196,7 @@ def read_batch(resident: Resident, message: tensor_pb2.Input, blobs: Blobs) -> B
         value = Feed(args, value if isinstance(value, dict) else {}, text.tokens, text.mask)
     batch = Batch(value, reader.size, frozenset(reader.feeds))
     ids = value.kwargs.get("input_ids", value.mask)
-    blobs.limits.check("tokens", ids.numel() if isinstance(ids, torch.Tensor) else 0)
+    blobs.limits.check("batch_tokens", ids.numel() if isinstance(ids, torch.Tensor) else 0)
     resident.loaded.check(value)
     return place(resident, batch)
 

@@ -18,7 +18,7 @@ X, PICTURE = np.ones((1, 3, 4, 4), np.float32), Image.new("RGB", (10, 10))
         ("pixels", 100, lambda net, over: net.stats(Image.new("RGB", (10, 10 + over)))),
         ("batch_pixels", 200, lambda net, over: net.stats([PICTURE] * (2 + over))),
         ("batch", 2, lambda net, over: net.stats([PICTURE] * (2 + over))),
-        ("tokens", 6, lambda net, over: net.stats({"input_ids": np.ones((2, 3 + over), int)})),
+        ("batch_tokens", 6, lambda net, over: net.stats({"input_ids": np.ones((2, 3 + over), int)})),
         ("probes", 2, lambda net, over: list(net.inspect(X, *[ls.stats()] * (2 + over)))),
         ("selectors", 2, lambda net, over: net.stats(X, ["@output"] * (2 + over))),
         ("patterns", 2, lambda net, over: net.stats(X, ["@output", *["!type=Apply"] * (2 + over)])),
