@@ -44,4 +44,4 @@ def started(*arguments: str, python: str = sys.executable, env: dict[str, str] |
 
 
 def layerscope(*arguments: str):
-    return started("layerscope", "serve", *arguments, "--listen", "127.0.0.1:0")
+    return started("layerscope", "serve", *arguments, "--listen", "127.0.0.1:0", "--log", os.devnull)

@@ -46,6 +46,7 @@ def serve():
 def served():
     """The address of `layerscope serve lenet`, in a process of its own."""
     command = [sys.executable, "-m", "layerscope", "serve", "lenet", "--listen", "127.0.0.1:0", "--device", "cpu"]
+    command += ["--log", ""]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             yield next(found[0] for line in process.stdout if (found := re.search(r"127\.0\.0\.1:\d+", line)))

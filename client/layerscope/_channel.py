@@ -64,10 +64,7 @@ class Channel:
 
     def require_own_process(self) -> None:
         if self.inherited:
-            raise Unavailable(
-                "this connection was opened before a fork; call ls.connect in the new process, "
-                'and start that with multiprocessing\'s "spawn"'
-            )
+            raise Unavailable("this connection was opened before a fork; call ls.connect in the new process")
 
     def unary(self, method: str, request: Message, response: type[M], timeout: float | None = None) -> M:
         call, token = self._method("unary_unary", method, timeout)
@@ -104,7 +101,8 @@ class Channel:
         code, details = error.code(), " ".join((error.details() or "").split())
         if code is grpc.StatusCode.UNAUTHENTICATED:
             return self._refused(token)
-        if OWN_STATUS in (error.trailing_metadata() or ()):
+        trailers: Any = error.trailing_metadata()
+        if OWN_STATUS in (trailers or ()):
             return _ERRORS.get(code.name, Error)(details)
         if code is grpc.StatusCode.UNAVAILABLE:
             return self._unreachable(details.rpartition("last error: ")[2])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import grpc
 
-from layerscope import keepalive
+from layerscope import grpc_settings
 from layerscope._endpoint import Endpoint
 from layerscope.addresses import CERTIFICATE_NAME, Address
 from layerscope.errors import Unauthenticated, Unavailable
@@ -58,8 +58,9 @@ def _system_authorities() -> bytes | None:
 
 
 def dial(endpoint: Endpoint, fingerprint: str, timeout: float | None) -> grpc.Channel:
+    grpc_settings.quieten()
     target = str(endpoint.address)
-    options: list[tuple[str, int | str]] = [*_OPTIONS, *keepalive.client_options()]
+    options: list[tuple[str, int | str]] = [*_OPTIONS, *grpc_settings.client_options()]
     if fingerprint:
         roots: bytes | None = _pinned_certificate(endpoint.address, fingerprint, timeout)
         options.append(("grpc.ssl_target_name_override", CERTIFICATE_NAME))

@@ -18,6 +18,8 @@ _FLAGS = {"image": "--pixels", "text": "--text", "audio": "--rate", "embedded": 
 def complain(message: object) -> None:
     # Some remedies name Python functions, which are flags here.
     text = re.sub(r"\bls\.(image|text|audio|embedded)\b(\([^()]*\))?", lambda match: _FLAGS[match[1]], str(message))
+    # A connection string in the wrong place comes back in the complaint about it.
+    text = re.sub(r"(layerscope:/+)\S*@", r"\1…@", text)
     note(f"error: {text}")
 
 

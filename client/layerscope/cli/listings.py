@@ -1,13 +1,14 @@
-"""`info`, `models`, `layers` and `checkpoints`: what a server has, with no pass."""
+"""`info`, `health`, `models`, `layers` and `checkpoints`: what a server has, with no pass."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import layerscope as ls
+from layerscope._connect import is_serving
 from layerscope.cli.flags import Json, Layers, ModelName
 from layerscope.cli.results import origin_text
 from layerscope.cli.settings import Settings
@@ -24,7 +25,7 @@ def info(*, as_json: Json = False, remote: Remote) -> None:
         print_json(asdict(facts))
         return
     lines = {
-        "Server": remote.address or "embedded",
+        "Server": scope.address if remote.address else "embedded",
         "layerscope": facts.version,
         "torch": facts.torch_version,
         "CUDA": _library_text(facts.cuda_available, facts.cuda_version),
@@ -34,6 +35,15 @@ def info(*, as_json: Json = False, remote: Remote) -> None:
     }
     for key, value in lines.items():
         say(f"{key:<12}{value}")
+
+
+def health(*, remote: Remote) -> None:
+    """Exit with 0 if the server is ready for calls. It needs no token."""
+    if not remote.address:
+        raise ls.InvalidInput("no server is named; give --server, or set LAYERSCOPE_SERVER")
+    if not is_serving(remote.address, remote.timeout):
+        raise ls.Unavailable("the server is loading its models, stopping, or has a failed GPU; wait, or see its log")
+    say("Serving")
 
 
 def _library_text(available: bool, version: str) -> str:
@@ -47,13 +57,21 @@ def models(
     names: Annotated[
         list[str] | None, Argument(metavar="MODEL", help="Default: all that the server or --config has.")
     ] = None,
+    load: Annotated[list[str] | None, Option(metavar="NAME", help="First bring this model into memory.")] = None,
+    unload: Annotated[list[str] | None, Option(metavar="NAME", help="First free this model's memory.")] = None,
+    reload: Annotated[list[str] | None, Option(metavar="NAME", help="First read this model's weights again.")] = None,
     as_json: Json = False,
     target: Target,
 ) -> None:
-    """List models with their weights and preprocessing."""
+    """List models with their state, weights and preprocessing."""
+    if (load or unload or reload) and not target.remote.address:
+        raise ls.InvalidInput("--load, --unload and --reload act on a running server; give --server")
     if target.takes_specs and not names:
         raise ls.InvalidInput("no server or model is named; give --server, --config, or a spec such as lenet")
     with target.scope(*names or ()) as scope:
+        for action, chosen in ((ls.Model.unload, unload), (ls.Model.reload, reload), (ls.Model.load, load)):
+            for name in chosen or ():
+                action(scope.model(name, timeout=target.timeout), timeout=target.timeout)
         found = [net.info for net in target.resolve(scope, *names)] if names else scope.models(timeout=target.timeout)
     if as_json:
         print_json(list(map(asdict, found)))
@@ -66,11 +84,22 @@ def models(
 def print_models(infos: Sequence[ls.ModelInfo]) -> None:
     for each in infos:
         say(each.name + " (untrained)" * each.untrained)
-        size = [count_text(each.params, "parameter"), each.dtype, f"on {each.device}"]
-        size += [count_text(each.classes, "label")] if each.classes else []
-        lines = {"spec": each.spec, "weights": each.weights, "size": ", ".join(filter(None, size))}
-        for key, value in (lines | {"recipe": each.recipe or "none: it takes arrays"}).items():
-            say(f"  {key:<9}{value}")
+        lines = {"spec": each.spec, "state": each.state}
+        if each.device:
+            size = [
+                count_text(each.params, "parameter"),
+                each.dtype,
+                each.classes and count_text(each.classes, "label"),
+            ]
+            lines |= {
+                "state": f"{each.state} on {each.device}, {count_text(each.bytes, 'byte')}",
+                "weights": each.weights,
+                "size": ", ".join(map(str, filter(None, size))),
+                "recipe": each.recipe or "none: it takes arrays",
+            }
+        for key, value in (lines | {"error": each.error}).items():
+            if value:
+                say(f"  {key:<9}{value}")
 
 
 def layers(*, model: ModelName, layers: Layers = None, as_json: Json = False, target: Target) -> None:

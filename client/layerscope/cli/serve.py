@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -10,11 +11,12 @@ from typer import Argument, Option
 
 import layerscope as ls
 from layerscope import _seam
+from layerscope._listings import decode_listing
 from layerscope.cli.listings import print_models
+from layerscope.cli.serve_flags import LimitFlags, ListeningFlags, read_limits
 from layerscope.cli.settings import Settings
 from layerscope.cli.terminal import note, say
-
-_GRACE_SECONDS = 3
+from layerscope.listening import Listening
 
 
 def serve(
@@ -22,27 +24,47 @@ def serve(
     specs: Annotated[
         list[str] | None, Argument(metavar="SPEC", help="Such as lenet or r50=torchvision:resnet50.")
     ] = None,
-    listen: Annotated[
-        str, Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH. Port 0 takes a free one.")
-    ] = "127.0.0.1:50051",
     checkpoints: Annotated[
         list[Path] | None, Option(metavar="DIR", help="Let clients read the checkpoints under it. Repeatable.")
     ] = None,
+    datasets: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="Let clients evaluate the data sets under it. Repeatable.")
+    ] = None,
+    lazy: Annotated[bool, Option("--lazy", help="Load each model on its first use.")] = False,
+    drain_seconds: Annotated[
+        float, Option(metavar="SECONDS", min=0, max=86_400, help="How long calls may go on after SIGTERM or Ctrl-C.")
+    ] = 25,
+    listening: ListeningFlags,
     settings: Settings,
+    limits: LimitFlags,
 ) -> None:
     """Keep models resident and serve them over gRPC."""
     if not specs and settings.config is None and (settings.given() or not checkpoints):
         raise ls.InvalidInput("there is no model to serve; name one, as in `layerscope serve lenet`, or give --config")
     with _interruptible():
-        server = _seam.serve(specs or [], listen=listen, checkpoints=checkpoints or (), **settings.keywords())
+        server = _seam.serve(
+            specs or [],
+            listen=Listening(**asdict(listening)),
+            limits=read_limits(limits),
+            checkpoints=checkpoints or (),
+            datasets=datasets or (),
+            lazy=lazy,
+            **settings.keywords(),
+        )
+        grace = 0.0
         try:
-            with suppress(KeyboardInterrupt):
-                with ls.connect(server.address) as scope:
-                    print_models(scope.models())
-                say(f"Listening on {server.address}")
-                server.wait()
+            print_models([decode_listing(ls.ModelInfo, each) for each in server.catalogue.models()])
+            say(f"Listening on {server.address}")
+            if server.token_file:
+                note(f"Your clients on this machine find their token in {server.token_file}")
+            if server.metrics_address:
+                note(f"Metrics are at http://{server.metrics_address}/metrics")
+            server.wait()
+        except KeyboardInterrupt:
+            grace = drain_seconds
         finally:
-            server.stop(_GRACE_SECONDS)
+            with suppress(KeyboardInterrupt):  # A second one ends the drain.
+                server.stop(grace)
     note("Stopped")
 
 

@@ -12,10 +12,10 @@ from typer import Option
 import layerscope as ls
 from layerscope.cli.settings import Settings
 
-_SERVER = "HOST:PORT or unix:PATH. Default: LAYERSCOPE_SERVER, which --server '' sets aside."
+_SERVER = "HOST:PORT, unix:PATH or a connection string. Default: LAYERSCOPE_SERVER, which --server '' sets aside."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Remote:
     server: Annotated[str | None, Option(metavar="ADDRESS", help=_SERVER)] = None
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="Give up on a call after this long.")] = None
@@ -26,7 +26,7 @@ class Remote:
 
     @property
     def address(self) -> str:
-        """Empty if no server was named."""
+        """Empty if no server was named. It may hold a token, so it is `Scope.address` that gets printed."""
         return (os.environ.get("LAYERSCOPE_SERVER", "") if self.server is None else self.server).strip()
 
 
@@ -50,7 +50,7 @@ class Target:
         given = self.settings.given()
         if given and self.remote.address:
             raise ls.InvalidInput(
-                f"{given[0]} is for loading a model, and the server at {self.remote.address} has loaded its own; "
+                f"{given[0]} is for loading a model, and the named server has loaded its own; "
                 "give the flag to `layerscope serve`, or add --server '' to load the model here"
             )
         if given and self.takes_specs and not models:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 import grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from layerscope import keepalive
+from layerscope import grpc_settings
 from layerscope.errors import InvalidInput, Unavailable
 from layerscope.limits import flag
 from layerscope.listening import Listening
@@ -66,7 +66,8 @@ class Server:
         threads = self.catalogue.limits.streams + _SPARE_THREADS
         workers = stack.enter_context(ThreadPoolExecutor(threads, "layerscope-source"))
         senders = stack.enter_context(ThreadPoolExecutor(threads, "layerscope-call"))
-        self._grpc = grpc.server(senders, options=_OPTIONS + keepalive.server_options())
+        grpc_settings.quieten()
+        self._grpc = grpc.server(senders, options=_OPTIONS + grpc_settings.server_options())
         self._access = access = Access(self._grpc, listening, listen_address(listen))
         self.address = str(access.address)
         gate = Gate(access.admits, self._calls, self._ended)

@@ -99,7 +99,9 @@ def test_serve_says_where_it_listens_and_stops_cleanly(stop):
             with ls.connect(address) as scope:
                 assert scope.model("mine").info.untrained
             process.send_signal(stop)
-            assert process.communicate(timeout=30) == ("", "Stopped\n")
+            out, err = process.communicate(timeout=30)
+            assert not out
+            assert err.endswith("\nStopped\n")
         finally:
             process.kill()
     assert process.returncode == 0

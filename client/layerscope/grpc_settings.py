@@ -1,7 +1,14 @@
-"""The keepalive settings of both ends, in one place so that they agree."""
+"""The gRPC settings of both ends, in one place so that they agree."""
+
+import os
 
 PING_SECONDS: float = 30
 ANSWER_SECONDS: float = 20
+
+
+def quieten() -> None:
+    """gRPC would print a line for each DataLoader worker that is forked. Its first channel reads this."""
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 
 def client_options() -> list[tuple[str, int]]:
