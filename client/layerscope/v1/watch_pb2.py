@@ -22,17 +22,18 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from layerscope.v1 import probe_pb2 as layerscope_dot_v1_dot_probe__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19layerscope/v1/watch.proto\x12\rlayerscope.v1\"\x0e\n\x0cWatchRequest\"\n\n\x08StepMarkb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19layerscope/v1/watch.proto\x12\rlayerscope.v1\x1a\x19layerscope/v1/probe.proto\"a\n\x0cWatchRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06probes\x18\x02 \x03(\x0b\x32\x14.layerscope.v1.Probe\x12\x12\n\x05\x65very\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_every\"k\n\x08StepMark\x12\x12\n\x05index\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08training\x18\x02 \x01(\x08\x12\x0f\n\x07skipped\x18\x03 \x01(\x04\x12\x0e\n\x06scaled\x18\x04 \x01(\x08\x12\x0e\n\x06notice\x18\x05 \x01(\tB\x08\n\x06_indexb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'layerscope.v1.watch_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_WATCHREQUEST']._serialized_start=44
-  _globals['_WATCHREQUEST']._serialized_end=58
-  _globals['_STEPMARK']._serialized_start=60
-  _globals['_STEPMARK']._serialized_end=70
+  _globals['_WATCHREQUEST']._serialized_start=71
+  _globals['_WATCHREQUEST']._serialized_end=168
+  _globals['_STEPMARK']._serialized_start=170
+  _globals['_STEPMARK']._serialized_end=277
 # @@protoc_insertion_point(module_scope)

@@ -1,0 +1,219 @@
+"""Follows a script's calls of its model and the updates of its weights, and tells the watchers."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from layerscope.errors import Unavailable
+from layerscope.v1 import part_pb2
+from layerscope_server.capture.resident import Resident
+from layerscope_server.capture.tree import Site, Tree, unwrap
+from layerscope_server.catalogue import describe
+from layerscope_server.delivery import Cancelled, Outbox
+from layerscope_server.layout.survey import traits
+from layerscope_server.live.selection import Selection, list_entries
+from layerscope_server.live.snapshots import Snapshots
+from layerscope_server.live.step import Plan, Tick
+from layerscope_server.live.taps import Leave, is_compiled, tap
+from layerscope_server.live.updates import follow_updates, parameter_ids
+from layerscope_server.live.watcher import Watcher, unseen_calls
+from layerscope_server.probes.base import Order
+from layerscope_server.probes.orders import make_probe
+
+
+def _entrance(module: nn.Module) -> nn.Module:
+    """Where a module's calls can be seen: at its wrapper if that compiles it, and otherwise inside any wrappers."""
+    while unwrap(module) is not module and not is_compiled(module):
+        module = module.get_submodule("module")
+    return module
+
+
+class Follower:
+    def __init__(self, module: nn.Module, resident: Resident) -> None:
+        self.watchers: tuple[Watcher, ...] = ()
+        self.steps = 0
+        self.strays = 0
+        """Calls of the model's layers that were no part of a call of the model."""
+        self._resident = resident
+        self._root, self._entrance = unwrap(module), _entrance(module)
+        self._snapshots = Snapshots(self._root)
+        self.state = self._snapshots.take
+        # Another thread holds this only to add or remove a watcher, which involves no client.
+        self._lock = threading.RLock()
+        self._calling = threading.Lock()
+        self._caller: int | None = None
+        self._tracers: Sequence[Watcher] = ()
+        self._tree: Tree | None = None
+        self._tree_users = 0
+        self._compiled: set[Site] = set()
+        self._inner: set[Site] = set()
+        self._optimisers: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()  # `steps` at each one's last update.
+        self._foreign: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()  # Each one's number of groups.
+        self._optimised = False
+        self._unseen = 1  # Updates in a row with no call before them. A lone one among calls proves nothing.
+        self._closed = False
+        self._layer_taps = ExitStack()
+        self._undo = ExitStack()
+        self._undo.callback(tap(self._entrance, self._on_call))
+        self._undo.callback(follow_updates(self._on_update))
+
+    @contextmanager
+    def watching(self, orders: Sequence[Order], every: int, outbox: Outbox) -> Iterator[Watcher]:
+        """Checks the orders, sends the stream's first part, and watches until the block ends."""
+        traits(self._resident)  # Worked out once, and better here than on the training thread.
+        with ExitStack() as stack:
+            with self._lock:
+                tree = self._tree = self._tree or self._tap_layers()
+                self._tree_users += 1
+            stack.callback(self._release_tree)
+            entries = list_entries(tree)
+            selections = [Selection(tree, entries, make_probe(order)) for order in orders]
+            for selection in selections:
+                selection.refuse_hidden(self._compiled)
+            plan = Plan(self._resident, tree, entries, orders, selections)
+            watcher = Watcher(plan, every, outbox, orders[0].limits.queue_bytes)
+            stack.callback(self._remove, watcher)
+            # In one go, so that a client which has the first part misses no step after it. The outbox is empty.
+            with self._lock:
+                self.watchers += (watcher,)
+                outbox.put_parts(part_pb2.Part(start=describe(self._resident)))
+                if self._closed:
+                    watcher.close()
+            yield watcher
+
+    def _release_tree(self) -> None:
+        with self._lock:
+            self._tree_users -= 1
+
+    def _remove(self, watcher: Watcher) -> None:
+        with self._lock:
+            self.watchers = tuple(each for each in self.watchers if each is not watcher)
+            watcher.fail(Cancelled())
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for watcher in self.watchers:
+                watcher.close()
+            self._undo.close()
+            self._untap_layers()
+
+    def forget(self) -> None:
+        """In a forked child, where the watchers' threads are gone and any lock may be held."""
+        self._closed, self.watchers, self._tracers = True, (), ()
+
+    def _tap_layers(self) -> Tree:
+        if self._closed:
+            raise Unavailable(f"the script of {self._resident.name} has closed its handle; attach it again")
+        tree = Tree(self._root)
+        outer = {id(inner): _entrance(parent.get_submodule(key)) for parent, key, inner in tree.wrapped}
+        self._inner, self._compiled = set(tree.sites[1:]), set()
+        for site in tree.sites:
+            entrance = outer.get(id(site.module), site.module) if site.path else self._entrance
+            if site.path and not site.scripted and site not in self._compiled:
+                self._layer_taps.callback(tap(entrance, partial(self._on_layer, site)))
+            if is_compiled(entrance):
+                inside = {id(module) for module in site.module.modules()}
+                self._compiled |= {each for each in tree.sites if id(each.module) in inside and each is not site}
+        return tree
+
+    def _untap_layers(self) -> None:
+        self._layer_taps.close()
+        self._tree = None
+
+    def _tick(self, *, records: bool) -> Tick | None:
+        """Counts a step. None if nobody watches."""
+        self.steps += 1
+        if self.watchers:
+            return Tick(self.steps - 1, self._root.training, records, self._optimised)
+        if self._tree:
+            with self._lock:
+                if not self._tree_users:
+                    self._untap_layers()
+        return None
+
+    def _on_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], compiled: bool) -> Leave | None:
+        if self._closed or self._caller == threading.get_ident():
+            return None
+        if not self._calling.acquire(blocking=False):
+            self.steps += 1  # Another thread's call is under way, and only one is watched at a time.
+            return None
+        try:
+            self._unseen = 0
+            self._snapshots.serve()
+            watchers: Sequence[Watcher] = ()
+            if tick := self._tick(records=torch.is_grad_enabled()):
+                with self._lock:
+                    for watcher in (watchers := self.watchers):
+                        if compiled:
+                            watcher.hide(self._inner)
+                        watcher.begin(tick, (args, kwargs))
+                self._tracers = [watcher for watcher in watchers if watcher.tracing]
+        except BaseException:  # Ctrl-C.
+            self._calling.release()
+            raise
+        self._caller = threading.get_ident()
+        return partial(self._on_return, watchers, tick.index if tick else 0)
+
+    def _on_return(self, watchers: Sequence[Watcher], index: int, output: Any) -> None:
+        self._caller, self._tracers = None, ()
+        self._calling.release()
+        for watcher in watchers:
+            with self._lock:
+                watcher.returned(index, output)
+
+    def _on_layer(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], compiled: bool) -> Leave | None:
+        if self._caller is None:
+            self.strays += 1
+        if compiled or not (tracers := self._tracers) or self._caller != threading.get_ident():
+            return None
+        for watcher in tracers:
+            watcher.enter(site, args, kwargs)
+
+        def leave(output: Any) -> None:
+            for watcher in tracers:
+                watcher.leave(site, output)
+
+        return leave
+
+    def _on_update(self, optimiser: Optimizer) -> None:
+        if self._closed or not self._owns(optimiser):
+            return
+        self._optimised = True
+        # A second optimiser would find the first one's parameters already changed.
+        if self.steps not in self._optimisers.values() or self._optimisers.get(optimiser) == self.steps:
+            self._snapshots.serve()
+        else:
+            self._snapshots.disturb()
+        if self._optimisers.get(optimiser, 0) == self.steps:
+            self._step_without_call()
+        self._optimisers[optimiser] = self.steps
+        for watcher in self.watchers:
+            with self._lock:
+                watcher.update(optimiser)
+
+    def _step_without_call(self) -> None:
+        self._unseen += 1
+        if tick := self._tick(records=True):
+            with self._lock:
+                for watcher in self.watchers:
+                    if not watcher.plan.wants_activations:
+                        watcher.begin(tick, None)
+                    elif self._unseen > 1:
+                        watcher.fail(unseen_calls())
+
+    def _owns(self, optimiser: Optimizer) -> bool:
+        if optimiser in self._optimisers:
+            return True
+        if self._foreign.get(optimiser) != len(optimiser.param_groups):
+            if not parameter_ids(optimiser).isdisjoint(map(id, self._root.parameters())):
+                return True
+            self._foreign[optimiser] = len(optimiser.param_groups)
+        return False

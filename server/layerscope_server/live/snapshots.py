@@ -1,0 +1,70 @@
+"""Copies of a model's state dict that no update has torn."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+
+import torch
+from torch import nn
+
+from layerscope_server.capture.tree import Site, Tree
+from layerscope_server.live.updates import is_updating
+from layerscope_server.named import dense
+from layerscope_server.transfer import Fetch, to_host
+
+_IDLE_SECONDS = 0.3
+
+_Copies = list[tuple[str, Site, Fetch]]
+
+
+class Snapshots:
+    """The training thread copies between two steps. If it does not come by, the caller does, and checks its work."""
+
+    def __init__(self, root: nn.Module) -> None:
+        self._root = root
+        self._requests: deque[Future[_Copies]] = deque()
+        self._visits = 0
+
+    def disturb(self) -> None:
+        """For the training thread, when an update goes on."""
+        self._visits += 1
+
+    def serve(self) -> None:
+        """For the training thread, whenever no update is under way."""
+        self.disturb()
+        if self._requests:
+            requests = [self._requests.popleft() for _ in range(len(self._requests))]
+            if requests := [request for request in requests if request.set_running_or_notify_cancel()]:
+                try:
+                    copies = self._copy()
+                except Exception as error:
+                    for request in requests:
+                        request.set_exception(error)
+                else:
+                    for request in requests:
+                        request.set_result(copies)
+
+    def take(self, check: Callable[[], None]) -> list[tuple[str, Site, torch.Tensor]]:
+        request: Future[_Copies] = Future()
+        self._requests.append(request)
+        try:
+            copies = None
+            while copies is None:
+                check()
+                before = self._stamp()
+                if wait([request], _IDLE_SECONDS).done:
+                    copies = request.result()
+                elif self._stamp() == before and not is_updating():
+                    own = self._copy()
+                    copies = own if self._stamp() == before else None
+        finally:
+            request.cancel()
+        return [(key, site, fetch()) for key, site, fetch in copies]
+
+    def _stamp(self) -> list[int]:
+        """Changes with each step, and with each change that is made to a weight by hand."""
+        return [self._visits, *(each._version for each in self._root.parameters() if not each.is_inference())]
+
+    def _copy(self) -> _Copies:
+        state = Tree(self._root).state()
+        return [(key, site, tensor.detach if tensor.is_meta else to_host(dense(tensor))) for key, site, tensor in state]

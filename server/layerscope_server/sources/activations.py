@@ -1,0 +1,118 @@
+"""Names the tensors of one call of a model, and offers them to the probes that select them."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from layerscope_server.capture.hooks import Call
+from layerscope_server.capture.resident import Resident
+from layerscope_server.capture.tree import Site, Tree
+from layerscope_server.inputs import Batch
+from layerscope_server.layout.survey import make_tracker
+from layerscope_server.layout.tracker import Layout
+from layerscope_server.named import Named, Probe
+from layerscope_server.names import Found, tensor_name
+from layerscope_server.selectors import LayerSelector
+from layerscope_server.transfer import to_host
+
+Settler = Callable[[str, Layout], Callable[[], Layout] | None]
+"""Gives `Named.settle` for a tensor's name and tracked layout."""
+
+
+def _head(tree: Tree) -> set[Site]:
+    """The modules that may give class scores: the last one with weights, those around it, and those after it."""
+    last = max((i for i, site in enumerate(tree.sites) if site.module._parameters), default=0)
+    path = tree.sites[last].path
+    return {site for i, site in enumerate(tree.sites) if i >= last or not i or path.startswith(site.path + ".")}
+
+
+class Activations:
+    """An observer of one call. `pictured` is how many of the input's images to keep for pictures; by default, all."""
+
+    def __init__(
+        self,
+        resident: Resident,
+        tree: Tree,
+        probes: Sequence[tuple[Probe, LayerSelector]],
+        batch: Batch,
+        *,
+        settler: Settler = lambda *_: None,
+        pictured: int | None = None,
+    ) -> None:
+        self.tracker = make_tracker(resident, batch)
+        self._tree = tree
+        self._probes = probes
+        self._batch, self._mask = batch, batch.mask
+        self._settler = settler
+        self._labels = resident.loaded.labels
+        self._tokens = _unpadded_tokens(batch)
+        self._pixels = _pixels(resident, batch, pictured) if any(probe.draws for probe, _ in probes) else None
+
+    def enter(self, call: Call) -> None:
+        self._offer(call, True, call.inputs, self.tracker.enter(call))
+
+    def leave(self, call: Call) -> None:
+        self._offer(call, False, call.outputs, self.tracker.leave(call))
+
+    def _offer(self, call: Call, is_input: bool, found: Found, layouts: list[Layout]) -> None:
+        site = call.site
+        for (keys, tensor), layout in zip(found, layouts, strict=True):
+            name = tensor_name(site.name, call.number, is_input, keys)
+            for probe, selector in self._probes:
+                if selector.selects(call, is_input, keys, name):
+                    named = Named(name, tensor, layout, site.type, tokens=self._tokens, pixels=self._pixels)
+                    named.is_input = is_input and not site.path
+                    named.mask = self._mask_for(name)
+                    if probe.draws and not is_input and site in self._head:
+                        named.labels = self._labels
+                    named.settle = self._settler(name, layout)
+                    probe.take(named)
+
+    @cached_property
+    def _head(self) -> set[Site]:
+        return _head(self._tree)
+
+    def _mask_for(self, name: str) -> torch.Tensor | None:
+        kwargs = self._batch.feed.kwargs
+        if "decoder_input_ids" not in kwargs or (name.startswith("@input") and "decoder" not in name):
+            return self._mask
+        # An encoder-decoder model has two token axes, which may be equally long.
+        cross = any(word in name for word in ("EncDecAttention.k", "EncDecAttention.v", "_attn.k_proj", "_attn.v_proj"))
+        if ("encoder" in name and "decoder" not in name) or (cross and "self_attn" not in name) or name == "shared":
+            return self._mask
+        given = kwargs.get("decoder_attention_mask")
+        return given != 0 if isinstance(given, torch.Tensor) else None
+
+
+def _unpadded_tokens(batch: Batch) -> list[list[str | None]] | None:
+    tokens, mask = batch.feed.tokens, batch.feed.mask
+    if tokens is None or mask is None:
+        return None
+    rows = zip(tokens, mask.tolist(), strict=True)
+    return [[token if real else None for token, real in zip(*row, strict=True)] for row in rows]
+
+
+def _pixels(resident: Resident, batch: Batch, count: int | None) -> Callable[[], NDArray[np.uint8] | None] | None:
+    """The input as pictures. It is copied now, because the model may change it in place."""
+    images = [tensor for _, tensor in batch.tensors() if tensor.is_floating_point()]
+    if images and "images" in batch.kinds and all(each.dim() == 3 and each.shape == images[0].shape for each in images):
+        images = [torch.stack(images)]
+    if not images or images[0].dim() != 4 or images[0].shape[1] not in (1, 3) or not images[0].numel():
+        return None
+    # `pixels` outlives the call, so it must not refer to the batch, whose tensors may hold a graph.
+    fetch, recipe = to_host(images[0].detach()[:count]), resident.loaded.image if "images" in batch.kinds else None
+
+    @cache
+    def pixels() -> NDArray[np.uint8] | None:
+        values = fetch().float()
+        if recipe:
+            return recipe.pixels(values)
+        # A caller's own array has no known normalisation, so its range is stretched.
+        values = values.nan_to_num(0, 0, 0)
+        scaled = (values - values.min()) / (values.max() - values.min()).clamp(min=1e-30)
+        return (scaled * 255).round().byte().expand(-1, 3, -1, -1).permute(0, 2, 3, 1).numpy()
+
+    return pixels
