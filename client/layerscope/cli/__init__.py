@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from layerscope.cli import demo, listings, params, predict, probes, report, serve, summary, train
+from layerscope.cli import demo, listings, params, predict, probes, report, serve, summary, train, watch
 from layerscope.cli.failures import plain_failures
 from layerscope.cli.flags import with_flags
 
@@ -19,6 +19,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
     serve.serve,
     listings.info,
+    listings.health,
     listings.models,
     listings.layers,
     listings.checkpoints,
@@ -29,6 +30,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     probes.stats,
     params.params,
     report.report,
+    watch.watch,
     train.train,
 )
 
