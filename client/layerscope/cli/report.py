@@ -13,7 +13,7 @@ from layerscope.cli.outputs import check_output
 from layerscope.cli.results import origin_text
 from layerscope.cli.target import Target
 from layerscope.cli.terminal import note_written, print_json, say
-from layerscope.report import build_report
+from layerscope.report import build_report, build_run_report
 
 
 def report(
@@ -26,11 +26,19 @@ def report(
     show: Show = False,
     target: Target,
 ) -> None:
-    """Write one self-contained page, with findings first."""
+    """Write one self-contained page, with findings first.
+
+    Give a model and an input, or in place of both, the folder of a run that `evaluate` wrote.
+    """
     check_output(out, (".html", ".htm"))
-    samples = inputs.read()
-    with target.model(model) as net:
-        page = build_report(net, samples.value, layers or None, names=samples.names, timeout=target.timeout)
+    if not inputs.given and Path(model).expanduser().is_dir():
+        if layers:
+            raise ls.InvalidInput("a run's report shows the layers that it holds; leave -l out")
+        page = build_run_report(ls.open_run(model))
+    else:
+        samples = inputs.read()
+        with target.model(model) as net:
+            page = build_report(net, samples.value, layers or None, names=samples.names, timeout=target.timeout)
     file = page.save(out)
     if as_json:
         print_json(asdict(page.origin) | {"findings": list(map(asdict, page.findings)), "files": [str(file)]})

@@ -1,41 +1,39 @@
-"""A model over a whole data set."""
+"""A model over a whole data set. What does the work is imported on use, to keep `import layerscope` quick."""
 
+import os
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, Unpack
 
 from layerscope._channel import Channel
-from layerscope._probes import Probe
+from layerscope._probes import Probe, make_probe
+from layerscope.evaluation.batches import Batch, Batches
+from layerscope.evaluation.options import Remote, RunOptions, StreamOptions
+from layerscope.options import Reduction, Selector
 from layerscope.runs import Run
 from layerscope.views.files import StrPath
 
-
-class StreamOptions(TypedDict, total=False):
-    batch_size: int
+__all__ = ["Batch", "Batches", "RunOptions", "StreamOptions", "evaluate", "remote", "stream", "top"]
 
 
-class RunOptions(StreamOptions, total=False):
-    progress: bool
+def remote(path: StrPath) -> Remote:
+    """Marks a folder of images on the server, under one that its operator named with `--datasets`."""
+    return Remote(os.fspath(path))
 
 
-class Batch: ...
-
-
-class Batches: ...
-
-
-def remote(path: str) -> Any:
-    raise NotImplementedError
-
-
-def top(layers: Any = None) -> Probe:
-    raise NotImplementedError
+def top(layers: Selector = None, *, k: int = 9, **options: Unpack[Reduction]) -> Probe:
+    """For each channel, the `k` samples of an evaluation in which it reaches its greatest values."""
+    return make_probe("top", layers, {"k": k, **options})
 
 
 def stream(channel: Channel, model: str, data: Any, probes: Sequence[Probe], options: StreamOptions) -> Batches:
-    raise NotImplementedError
+    from layerscope.evaluation.streaming import stream
+
+    return Batches(stream(channel, model, data, probes, options))
 
 
 def evaluate(
     channel: Channel, model: str, data: Any, probes: Sequence[Probe], out: StrPath, options: RunOptions
 ) -> Run:
-    raise NotImplementedError
+    from layerscope.evaluation.storing import evaluate
+
+    return evaluate(channel, model, data, probes, out, options)

@@ -15,6 +15,15 @@ SHEET_WIDTH = 1280
 
 
 @dataclass(frozen=True, eq=False)
+class Scores:
+    """How a classifier did on a labelled data set."""
+
+    matrix: ls.Grid | None
+    classes: Sequence[tuple[str, int, float, str]]
+    """The worst first: each one's label, samples, share that is right, and most common mistake."""
+
+
+@dataclass(frozen=True, eq=False)
 class Report:
     """The page leaves out each section that has nothing to show."""
 
@@ -36,11 +45,16 @@ class Report:
     """Of some of `stats`."""
     parameters: Mapping[str, ls.Stats] = field(default_factory=dict)
     kernels: ls.Grid | None = None
+    of_run: bool = False
+    """`stats` cover a whole data set."""
+    scores: Scores | None = None
+    tops: Sequence[ls.Grid] = ()
+    unreadable: Sequence[tuple[str | int, str]] = ()
 
     @cached_property
     def findings(self) -> list[Finding]:
         """The gravest first."""
-        return find(self.stats, self.types, self.parameters, untrained=self.origin.untrained)
+        return find(self.stats, self.types, self.parameters, untrained=self.origin.untrained, of_run=self.of_run)
 
     def html(self) -> str:
         from layerscope.report.page import render

@@ -36,7 +36,12 @@ def passes_through(module_type: str) -> bool:
 
 
 def find(
-    stats: Mapping[str, Stats], types: Mapping[str, str], parameters: Mapping[str, Stats], *, untrained: bool
+    stats: Mapping[str, Stats],
+    types: Mapping[str, str],
+    parameters: Mapping[str, Stats],
+    *,
+    untrained: bool,
+    of_run: bool = False,
 ) -> list[Finding]:
     floats = [each for each in stats.values() if "float" in each.dtype and each.count]
     inputs = [each for each in floats if each.name.startswith("@input")]
@@ -45,11 +50,11 @@ def find(
     layers = layers or [each for each in floats if each not in inputs]
     findings = [
         *_non_finite(list(parameters.values()), "the parameters"),
-        *_non_finite(floats, "the pass"),
+        *_non_finite(floats, "the run" if of_run else "the pass"),
         *_scale(inputs, [each for each in layers if "Softmax" not in types.get(each.name, "")]),
         *_saturation(layers[:-1], types),  # A last sigmoid is meant to be sure.
         # An embedding of one position or token type is the same everywhere by design.
-        *_dead_channels([each for each in layers if "Embedding" not in types.get(each.name, "")]),
+        *_dead_channels([each for each in layers if "Embedding" not in types.get(each.name, "")], of_run),
         *_dead_filters(list(parameters.values())),
     ]
     if untrained:
@@ -137,24 +142,25 @@ def _dead_evidence(tensors: Sequence[Stats], what: str) -> list[tuple[str, str]]
     return [(each.name, f"{each.dead:,} of {each.channels:,} {what}") for each in tensors]
 
 
-def _is_dying(stats: Stats) -> bool:
+def _is_dying(stats: Stats, of_run: bool) -> bool:
     # After a ReLU or its smooth kin, a small map is often silent just because this input lacks its feature.
     selective = -_RECTIFIER_DIP <= stats.min <= 0 and stats.count < _FEW_POSITIONS * (stats.channels or 1)
-    return _dead_share(stats) >= (0.9 if selective else 0.25)
+    return _dead_share(stats) >= (0.9 if selective and not of_run else 0.25)
 
 
-def _dead_channels(layers: Sequence[Stats]) -> Iterator[Finding]:
+def _dead_channels(layers: Sequence[Stats], of_run: bool) -> Iterator[Finding]:
+    where = "over the whole data set" if of_run else "on this input"
     silent = [each for each in layers if each.zeros == each.count > 1]
     if silent:
-        text = f"Nothing but zeros leaves {count_text(len(silent), 'layer')} on this input, first {silent[0].name}."
+        text = f"Nothing but zeros leaves {count_text(len(silent), 'layer')} {where}, first {silent[0].name}."
         evidence = [(each.name, f"all {each.count:,} values are zero") for each in silent]
         yield _finding("warning", "Dead layers", text, evidence)
     if dying := sorted(
-        (each for each in layers if _is_dying(each) and each not in silent), key=_dead_share, reverse=True
+        (each for each in layers if _is_dying(each, of_run) and each not in silent), key=_dead_share, reverse=True
     ):
         text = (
             f"In {_where([each.name for each in dying], 'layer')}, a quarter or more of the channels "
-            "are flat on this input. Other inputs may wake them."
+            f"are flat {where}. Other inputs may wake them."
         )
         level: Level = "warning" if _dead_share(dying[0]) >= 0.75 else "note"
         yield _finding(level, "Dead channels", text, _dead_evidence(dying, "channels"))

@@ -12,7 +12,7 @@ from layerscope.views.styles import draw_profile
 from layerscope.views.text import count_text, number_text, printable, shape_text
 
 _PAGE_BYTES, _SHEET_BYTES = 14_500_000, 3_000_000
-_MOST_ROWS, _MOST_SAMPLES, _MOST_TOKENS, _LONGEST = 1200, 16, 512, 400
+_MOST_ROWS, _MOST_SAMPLES, _MOST_TOKENS, _MOST_CLASSES, _LONGEST = 1200, 16, 512, 30, 400
 
 
 def _plain(value: object) -> object:
@@ -44,10 +44,15 @@ _environment.filters |= {
 
 
 def render(report: Report) -> str:
-    floats = [each for name, each in report.stats.items() if name in report.pictures and "float" in each.dtype]
+    floats = [
+        each
+        for name, each in report.stats.items()
+        if (report.of_run or name in report.pictures) and "float" in each.dtype
+    ]
     profile = draw_profile(floats, {"width": SHEET_WIDTH}) if len(floats) > 3 else None
-    sheets = [grid for grid in (*report.inputs.values(), report.overview, profile, report.kernels) if grid]
-    layers = list(report.pictures.values())
+    matrix = report.scores.matrix if report.scores else None
+    sheets = [grid for grid in (*report.inputs.values(), report.overview, profile, report.kernels, matrix) if grid]
+    layers = [*report.pictures.values(), *report.tops]
     # Anchors are numbered, since a name may hold anything.
     anchors = {name: f"s{index}" for index, name in enumerate(islice(report.stats, _MOST_ROWS))}
     anchors |= {name: f"p{index}" for index, name in enumerate(islice(report.parameters, _MOST_ROWS))}
@@ -60,6 +65,7 @@ def render(report: Report) -> str:
         most_rows=_MOST_ROWS,
         most_samples=_MOST_SAMPLES,
         most_tokens=_MOST_TOKENS,
+        most_classes=_MOST_CLASSES,
     )
     # The layers' pictures get the bytes that everything else leaves.
     urls = dict(zip(sheets, map(Markup.escape, data_urls(sheets, _SHEET_BYTES)), strict=True))

@@ -1,10 +1,5 @@
-"""The run store."""
+"""The run store. docs/run-format.md describes its files."""
 
-from layerscope.views.files import StrPath
+from layerscope.runs.run import Run, Unreadable, open_run
 
-
-class Run: ...
-
-
-def open_run(path: StrPath) -> Run:
-    raise NotImplementedError
+__all__ = ["Run", "Unreadable", "open_run"]

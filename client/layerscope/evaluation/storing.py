@@ -1,0 +1,135 @@
+"""An evaluation that is stored, and that goes on where it stopped."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.json_format import MessageToDict
+from safetensors.numpy import load
+
+from layerscope._channel import Channel
+from layerscope._probes import Probe
+from layerscope.errors import InvalidInput
+from layerscope.evaluation.data import Loader, Samples, names_fingerprint
+from layerscope.evaluation.job import Answered, Job, check_options
+from layerscope.evaluation.options import RunOptions
+from layerscope.evaluation.progress import Progress
+from layerscope.evaluation.thumbnails import fetch_thumbnails
+from layerscope.runs import Run, open_run
+from layerscope.runs.classes import match_classes, true_classes
+from layerscope.runs.manifest import Manifest
+from layerscope.runs.shards import Column, Rows
+from layerscope.runs.store import Store, locked
+from layerscope.runs.writer import Entry, Writer
+from layerscope.views.files import StrPath
+from layerscope.views.text import count_text, printable
+
+
+def evaluate(
+    channel: Channel, model: str, data: Any, probes: Sequence[Probe], out: StrPath, options: RunOptions
+) -> Run:
+    check_options(options, RunOptions)
+    folder, classes = Path(out).expanduser(), options.get("classes")
+    if not (classes is None or classes == "sorted" or isinstance(classes, Mapping)):
+        raise InvalidInput("classes= is not valid; give 'sorted', or a dict from each label to the model's class")
+    job = Job(channel, model, data, probes, options, stored=True)
+    with job.link, locked(folder):
+        store = Store(folder, _manifest(job, classes), job.link.labels)
+        if isinstance(job.data, Loader):
+            _replay(job, store)
+        if not store.manifest.complete:
+            _run(job, store, progress=options.get("progress", True))
+            store.finish(fetch_thumbnails(job, store))
+    run = open_run(folder)
+    if count := store.manifest.unreadable:
+        first = run.unreadable[0]
+        told = f"{count_text(count, 'sample')} could not be read, first {first.id!r}: {first.reason}"
+        print(printable(told), file=sys.stderr)
+    return run
+
+
+def _manifest(job: Job, classes: Any) -> Manifest:
+    data, link = job.data, job.link
+    return Manifest(
+        model=link.origin.source,
+        weights=link.origin.weights,
+        untrained=link.origin.untrained,
+        probes=[MessageToDict(probe, preserving_proto_field_name=True) for probe in job.plan.probes],
+        fingerprints={
+            "weights": link.setup.weights,
+            "preprocessing": link.setup.preprocessing,
+            "data": data.fingerprint() if isinstance(data, Samples) else "batches",
+            "ids or labels": names_fingerprint(job.ids, job.labels),
+            "stop_after": job.plan.stop_after,
+        },
+        total=len(data.ids) if isinstance(data, Samples) else None,
+        class_map={str(name): int(at) for name, at in classes.items()} if isinstance(classes, Mapping) else classes,
+    )
+
+
+def _replay(job: Job, store: Store) -> None:
+    """Reads a loader up to where the run stopped, and checks that it gave the same batches then."""
+    manifest, parcels, seen = store.manifest, job.parcels(0), 0
+    expected = {1: manifest.first_batch} | {shard["batches"]: shard["digest"] for shard in store.shards}
+    same = True
+    for seen, parcel in enumerate(islice(parcels, manifest.batches), 1):
+        if not (same := expected.get(seen, parcel.digest) == parcel.digest):
+            break
+    if not same or seen < manifest.batches or (manifest.complete and next(parcels, None) is not None):
+        raise InvalidInput(
+            f"the data now gives other batches than it gave the run in {str(store.folder)!r}; "
+            "turn off shuffling and random transforms, or choose another folder"
+        )
+
+
+def _run(job: Job, store: Store, *, progress: bool) -> None:
+    data, start, batches = job.data, store.manifest.position, store.manifest.batches
+    names = sorted({each for each in job.labels if each is not None}) if isinstance(job.labels, list) else []
+    mapping, class_map, total = None, store.manifest.class_map, store.manifest.total
+    sized = False
+    with Writer(store) as writer, Progress(start, shown=progress) as bar:
+        if progress and store.manifest.samples and bar.visible:
+            bar.score(*open_run(store.folder).score)
+        for each in job.answers(start):
+            entry = _entry(each, job)
+            batches += 1
+            if isinstance(data, Loader) and data.length:
+                total = each.end * max(data.length, batches) // batches
+            if entry.rows.ids and total and not sized:
+                store.require_room(entry.rows.nbytes * (total - start) // len(entry.rows.ids))
+                sized = True
+            writer.add(entry)
+            if bar.visible and (best := entry.rows.columns.get("classes")):
+                mapping = mapping or match_classes(names, job.link.labels, entry.classes, class_map)
+                if (truth := true_classes(each.labels, mapping, entry.classes)) is not None:
+                    known = truth >= 0
+                    bar.score(int((best.values[:, 0] == truth)[known].sum()), int(known.sum()))
+            bar.advance(each.end, total)
+    if not store.manifest.samples:
+        reason = open_run(store.folder).unreadable[0].reason
+        raise InvalidInput(f"none of the {count_text(store.manifest.position, 'sample')} could be read: {reason}")
+
+
+def _entry(each: Answered, job: Job) -> Entry:
+    columns = {"positions": Column(np.array(each.positions, np.int64), "N")}
+    if isinstance(each.labels, np.ndarray):
+        columns["labels"] = Column(each.labels, "N".ljust(each.labels.ndim, "X"))
+    views = [probe.WhichOneof("view") for probe in job.plan.probes]
+    aggregates = {}
+    for result in each.answer.results:
+        key = f"{result.probe}/{result.name}"
+        if result.probe == len(views):
+            columns[result.name] = Column(result.value, result.layout)
+        elif views[result.probe] == "prediction":
+            columns[key] = Column(result.value.probabilities, result.layout)
+        elif views[result.probe] != "tensors":
+            aggregates[key] = result.layout, load(result.value.tobytes())
+        else:
+            mask = columns.get(key)  # Of two results with one name, the first is the second's mask.
+            columns[key] = Column(result.value, result.layout, load(mask.values.tobytes())["mask"] if mask else None)
+    names = each.labels if isinstance(each.labels, list) else None
+    rows = Rows(each.ids, names, each.unreadable, columns if each.ids else {})
+    return Entry(rows, aggregates, each.end, each.answer.parcel.digest, each.answer.done.classes)

@@ -1,0 +1,150 @@
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import torch
+
+import layerscope as ls
+from layerscope.runs import store, writer
+from tests.evaluation import kills
+from tests.toys import pictures, small_cnn
+
+PROBES = ls.tensors("stem", pool="max"), ls.stats("stem"), ls.top("stem", k=3)
+
+
+@pytest.fixture(scope="module")
+def unbroken(served, tmp_path_factory):
+    kills.finish(served, out := tmp_path_factory.mktemp("unbroken"))
+    return kills.contents(out)
+
+
+def test_a_killed_client_resumes_to_the_same_bits(served, unbroken, tmp_path):
+    kills.kill_clients(served, tmp_path, seed=1, count=3)
+    assert kills.contents(tmp_path) == unbroken
+    assert unbroken[0] == list(range(kills.SAMPLES))
+
+
+def test_a_client_outlasts_a_killed_server(unbroken, tmp_path):
+    kills.kill_servers(tmp_path, seed=2, count=1)
+    assert kills.contents(tmp_path) == unbroken
+
+
+def test_a_loaders_own_exception_reaches_the_caller_and_the_work_is_kept(serve, tmp_path):
+    net, batches = serve(small_cnn()), [(pictures(3), torch.arange(3)) for _ in range(6)]
+
+    def failing():
+        yield from batches[:4]
+        raise ZeroDivisionError("mine")
+
+    with pytest.raises(ZeroDivisionError, match="mine"):
+        net.evaluate(failing(), *PROBES, out=tmp_path / "a")
+    assert len(ls.open_run(tmp_path / "a")) == 12
+    with pytest.raises(ls.InvalidInput, match="other batches"):
+        net.evaluate([batches[0], *batches[:0:-1]], *PROBES, out=tmp_path / "a")
+    for out in "ab":
+        net.evaluate(batches, *PROBES, out=tmp_path / out)
+    assert kills.contents(tmp_path / "a") == kills.contents(tmp_path / "b")
+    with pytest.raises(ls.InvalidInput, match="other batches"):
+        net.evaluate(batches * 2, *PROBES, out=tmp_path / "a")
+
+
+@pytest.mark.parametrize("syncs", range(12, 19))
+def test_a_full_disk_at_any_step_of_a_commit_loses_nothing(serve, tmp_path, monkeypatch, syncs):
+    net, data, left, fsync = serve(small_cnn()), (pictures(10), np.arange(10) % 5), iter(range(syncs)), os.fsync
+
+    def filling(descriptor):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        fsync(descriptor)
+
+    monkeypatch.setattr(writer, "SHARD_BYTES", 1)
+    with monkeypatch.context() as patch, pytest.raises(ls.LimitExceeded, match="is full"):
+        patch.setattr(os, "fsync", filling)
+        net.evaluate(data, *PROBES, out=tmp_path / "a", batch_size=2)
+    assert 0 < len(ls.open_run(tmp_path / "a")) < 10
+    for out in "ab":
+        net.evaluate(data, *PROBES, out=tmp_path / out, batch_size=2)
+    assert kills.contents(tmp_path / "a") == kills.contents(tmp_path / "b")
+    assert {each.name for each in tmp_path.glob("a/**/*")} == {each.name for each in tmp_path.glob("b/**/*")}
+
+
+def test_a_run_that_will_not_fit_stops_after_one_batch(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(50_000))
+    with pytest.raises(ls.LimitExceeded, match="needs about"):
+        serve(small_cnn()).evaluate(pictures(100), ls.tensors("stem"), out=tmp_path, batch_size=2)
+    assert len(ls.open_run(tmp_path)) == 0
+
+
+def test_work_is_stored_while_the_loader_is_silent_and_little_is_read_ahead(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "SHARD_SECONDS", 0.05)
+
+    def slow():
+        yield from [pictures(1)] * 5
+        deadline = time.monotonic() + 20
+        while len(ls.open_run(tmp_path)) < 3:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    assert len(serve(small_cnn()).evaluate(slow(), out=tmp_path)) == 5
+
+
+def test_a_finished_run_takes_no_pass_and_another_run_is_refused(serve, tmp_path):
+    model, x, passes = small_cnn(), pictures(4), []
+    net = serve(model)
+    first = np.asarray(net.evaluate(x, *PROBES, out=tmp_path).tensor("stem"))
+    model.stem.register_forward_hook(lambda *_: passes.append(1))
+    np.testing.assert_array_equal(net.evaluate(x, *PROBES, out=tmp_path).tensor("stem"), first)
+    assert not passes
+    with pytest.raises(ls.InvalidInput, match="its data;"):
+        net.evaluate(x + 1, *PROBES, out=tmp_path)
+    with pytest.raises(ls.InvalidInput, match="its probes;"):
+        net.evaluate(x, *PROBES[:2], out=tmp_path)
+    model.fc.weight.data[2, 1] += 1e-3
+    with pytest.raises(ls.InvalidInput, match="its weights;"):
+        net.evaluate(x, *PROBES, out=tmp_path)
+
+
+def test_other_preprocessing_is_refused(serve, digits, tmp_path):
+    model = small_cnn()
+    serve(model, image={"size": 10}).evaluate(digits, out=tmp_path / "run")
+    with pytest.raises(ls.InvalidInput, match="its preprocessing;"):
+        serve(model, image={"size": 12}).evaluate(digits, out=tmp_path / "run")
+
+
+def test_a_second_writer_and_a_folder_of_other_files_are_refused(serve, tmp_path):
+    net = serve(small_cnn())
+    with store.locked(tmp_path / "busy"), pytest.raises(ls.InvalidInput, match="another evaluation"):
+        net.evaluate(pictures(), out=tmp_path / "busy")
+    for name, message in (("notes.txt", "other files"), ("manifest.json", "no run's manifest")):
+        (tmp_path / name).write_text("{}")
+        with pytest.raises(ls.InvalidInput, match=message):
+            net.evaluate(pictures(), out=tmp_path)
+        assert (tmp_path / name).read_text() == "{}"
+
+
+_FORKING = """
+import json, sys, torch, layerscope as ls
+from torch.utils.data import DataLoader, TensorDataset
+x, y = torch.randn(40, 1, 32, 32), torch.arange(40) % 10
+loader = DataLoader(TensorDataset(x, y), batch_size=6, num_workers=2, multiprocessing_context="fork")
+with ls.connect(sys.argv[1]) as scope:
+    net = scope.model("lenet")
+    with net.stream(loader, ls.stats()) as batches:
+        labels = [label for batch in batches for label in batch.labels.tolist()]
+    run = net.evaluate(loader, ls.tensors("@input"), ls.top("@output", k=1), out=sys.argv[2])
+print(json.dumps([labels == y.tolist(), bool((run.tensor("@input")[:] == x.numpy()).all())]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_dataloader_with_forked_workers(served, tmp_path):
+    done = subprocess.run([sys.executable, "-c", _FORKING, served, tmp_path], capture_output=True, timeout=120)
+    assert json.loads(done.stdout or "null") == [True, True], done.stderr
+    assert (tmp_path / "pictures.safetensors").exists()
