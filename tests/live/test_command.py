@@ -1,12 +1,16 @@
 import json
 import re
+import struct
 import threading
 import time
+from contextlib import ExitStack
 
+import numpy as np
 import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import layerscope as ls
 from layerscope import cli
 from tests.live.loops import network, train
 
@@ -67,3 +71,21 @@ def test_events_that_tensorboard_reads(watch, tmp_path):
 def test_mistakes_get_one_line(watch, args, message):
     status, _, err = watch(*args)
     assert status == 1 and message in err and err.count("\n") == 1
+
+
+def test_train_listens(tmp_path, monkeypatch):
+    for split in ("train", "t10k"):
+        images = np.random.default_rng(0).integers(256, size=(20, 28, 28), dtype=np.uint8)
+        (tmp_path / f"{split}-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 20, 28, 28) + images.tobytes())
+        (tmp_path / f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 20) + bytes(range(10)) * 2)
+    with ExitStack() as stack:
+        watches = []
+
+        def join(text):
+            scope = stack.enter_context(ls.connect(text.split()[-1]))
+            watches.append(stack.enter_context(scope.model("lenet").watch(ls.stats("@output"))))
+
+        monkeypatch.setattr(cli.train, "note", join)
+        options = ["--epochs=1", "--batch-size=10", "--device=cpu", "--listen=127.0.0.1:0"]
+        assert cli.run(["train", "lenet", f"--data={tmp_path}", f"--out={tmp_path}/run", *options]) == 0
+        assert [step.training for step in watches[0]] == [True, True, False, False]

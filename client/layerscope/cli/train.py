@@ -1,6 +1,8 @@
 """`layerscope train`."""
 
+import shlex
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +27,9 @@ def train(
     lr: Annotated[float | None, Option(metavar="NUMBER", help="The learning rate.")] = None,
     device: Annotated[str | None, Option(metavar="NAME", help="Default: CUDA if present.")] = None,
     seed: Annotated[int, Option(metavar="INTEGER", help="For the first weights and the order of examples.")] = 0,
+    listen: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Let `layerscope watch` follow the run, as at 127.0.0.1:50051.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Train a reference network.
@@ -34,17 +39,20 @@ def train(
     tell = note if as_json else say
     advance: Callable[[int, int], None]
     finished = []
-    with _seam.train(
-        name,
-        data=data and data.expanduser(),
-        out=(out or Path("runs", name)).expanduser(),
-        epochs=epochs,
-        batch_size=batch_size,
-        lr=lr,
-        device=device,
-        seed=seed,
-        progress=lambda _, done, total: advance(done, total),
-    ) as run:
+    with (
+        _seam.train(
+            name,
+            data=data and data.expanduser(),
+            out=(out or Path("runs", name)).expanduser(),
+            epochs=epochs,
+            batch_size=batch_size,
+            lr=lr,
+            device=device,
+            seed=seed,
+            progress=lambda _, done, total: advance(done, total),
+        ) as run,
+        _watchable(run.module, name, listen),
+    ):
         for index in range(1, run.plan.epochs + 1):
             title = f"Epoch {index}/{run.plan.epochs}"
             with progress_bar(title) as advance:  # The callback above finds it by name.
@@ -56,3 +64,12 @@ def train(
             finished.append(asdict(epoch) | {"checkpoint": str(epoch.checkpoint)})
     if as_json:
         print_json(finished)
+
+
+def _watchable(module: object, name: str, listen: str | None) -> AbstractContextManager[object]:
+    if listen is None:
+        return nullcontext()
+    handle = _seam.attach(module, name=name, listen=listen)
+    if handle.address:
+        note(f"Watch it with: layerscope watch {name} --server {shlex.quote(handle.address)}")
+    return handle

@@ -103,6 +103,7 @@ def _print(step: ls.Step, files: list[Path], *, as_json: bool) -> None:
     remarks = ["training" if step.training else "evaluating"]
     remarks += [f"{step.skipped:,} skipped before it"] * bool(step.skipped)
     remarks += ["gradients as backward left them, with any loss scale"] * step.scaled
-    say(f"\nStep {step.index:,} ({', '.join(remarks)})")
+    say(f"Step {step.index:,} ({', '.join(remarks)})")
     print_results(stats, STATS)
     note_written(files)
+    say()
