@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import layerscope as ls
-from tests.live.loops import network, outcome, train
+from tests.live.loops import gradients, loss_of, network, outcome, train
 from tests.oracle import assert_same
 from tests.toys import Wired
 
@@ -54,7 +54,7 @@ CASES = {
 def test_watching_changes_nothing(attach, case):
     build, call = CASES[case]
     plain = build()
-    gradients = train(plain, 3, partial(call, plain))
+    wanted = train(plain, 3, partial(call, plain))
     expected, model = outcome(plain), build()
     handle, net = attach(model)
     with net.watch(*EVERYTHING, ls.tensors("*@grad")) as watch:
@@ -63,7 +63,7 @@ def test_watching_changes_nothing(attach, case):
         steps = list(watch)
     assert_same(outcome(model), expected)
     assert [step.index for step in steps] == [0, 1, 2]
-    for step, want in zip(steps, gradients, strict=True):
+    for step, want in zip(steps, wanted, strict=True):
         assert_same(step.by_probe[3], want)
         assert "conv" in step.results and not any(name.endswith("bn#1") for name in step.results)
 
@@ -117,10 +117,10 @@ def test_a_watcher_joins_a_compiled_model(attach, build, compile, before):
                 activations = attached[1].watch(ls.stats("conv"))
             except ls.InvalidInput as error:
                 refusal = error
-        gradients = train(model, 2, compiled, optimiser)
+        wanted = train(model, 2, compiled, optimiser)
         if watched:
             attached[0].close()
-            for index, (step, want) in enumerate(zip(steps, gradients, strict=True), 1):
+            for index, (step, want) in enumerate(zip(steps, wanted, strict=True), 1):
                 assert step.index == index and "conv.weight" in step.results
                 assert_same(step.by_probe[0], want)
             with pytest.raises(ls.InvalidInput, match=r"torch\.compile"):
@@ -130,6 +130,27 @@ def test_a_watcher_joins_a_compiled_model(attach, build, compile, before):
     (expected, plain_graphs), (got, graphs) = run(False), run(True)
     assert_same(got, expected)
     assert graphs == plain_graphs and len(graphs) == 1
+
+
+def test_a_compiled_training_step_gets_the_same_graphs(attach):
+    def run(model):
+        torch.compiler.reset()
+        graphs, optimiser = [], torch.optim.SGD(model.parameters(), 0.1)
+
+        @torch.compile(backend=lambda graph, _: graphs.append(graph.code) or graph)
+        def step():
+            loss_of(model).backward()
+            optimiser.step()
+
+        step()
+        return outcome(model), graphs
+
+    (expected, plain_graphs), model = run(network()), network()
+    with attach(model)[1].watch(ls.tensors("*@grad")) as steps:
+        got, graphs = run(model)
+        assert_same(next(steps).results, gradients(model))
+    assert_same(got, expected)
+    assert graphs == plain_graphs
 
 
 def test_layers_outside_a_compiled_part_are_watched(attach):

@@ -97,10 +97,11 @@ class Step:
         trace, self.trace = self.trace, None  # It holds tensors, and with them the graph.
         if trace:
             trace.leave(self._plan.tree.sites[0], output)
-        if not self.tick.optimised:
+        if self.awaited and not self.tick.optimised:
+            hook = torch.compiler.disable(self._accumulated)  # A compiled function may be what calls `backward`.
             for parameter in self.awaited.values():
                 if parameter.is_leaf and not is_lazy(parameter):
-                    self._hooks.callback(parameter.register_post_accumulate_grad_hook(self._accumulated).remove)
+                    self._hooks.callback(parameter.register_post_accumulate_grad_hook(hook).remove)
 
     def update(self, optimiser: Optimizer) -> None:
         """Takes the gradients that `optimiser` is about to apply."""
@@ -153,4 +154,4 @@ class Step:
 
 
 def _after_backward(callback: Callable[[], None]) -> None:
-    Variable._execution_engine.queue_callback(callback)
+    Variable._execution_engine.queue_callback(torch.compiler.disable(callback))

@@ -52,7 +52,7 @@ def _wait(follower: Follower, watcher: Watcher) -> None:
         if not told and not watcher.has_sent and now > started + _SILENCE_SECONDS:
             told = True
             watcher.tell(_silence(follower.steps - steps))
-    if follower.strays > strays and not follower.steps and not watcher.error:
+    if follower.strays > strays and follower.steps == steps and not watcher.error:
         raise unseen_calls()
 
 

@@ -190,7 +190,10 @@ class Watcher:
     def _check_matched(self) -> None:
         for selection in self.plan.selections:
             if selection.selector:
-                selection.selector.check_matched(self._ran, "")
+                try:
+                    selection.selector.check_matched(self._ran, "")
+                except NotFound as error:
+                    raise NotFound(f"{error} (nor can a layer be seen in torch.compile'd or fused code)") from None
             for item, keys in selection.gradient_items.items():
                 if self._gradients.isdisjoint(keys) and not selection.gradients.isdisjoint(keys):
                     raise NotFound(
