@@ -6,11 +6,13 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from threading import Thread
 
 import numpy as np
 
 import layerscope as ls
+from layerscope._endpoint import find_endpoint
 from layerscope.runs.manifest import read_manifest
 
 SAMPLES = 600
@@ -111,3 +113,49 @@ def contents(out):
     arrays += [each for _, name in run.names("top") for each in (run.top(name).rows, run.top(name).scores)]
     sheets = [run.top(name).sheet().data for _, name in run.names("top")]
     return run.ids, [each.to_dict() for each in run.stats.values()], [each.tobytes() for each in arrays], sheets
+
+
+def token_of(address):
+    return find_endpoint(address, {}).secrets()[0] or None
+
+
+class Relay:
+    """A link to a server that can be cut."""
+
+    def __init__(self, target):
+        self._listener, self._sockets = socket.create_server(("127.0.0.1", 0)), []
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        Thread(target=self._accept, args=(int(target.rpartition(":")[2]),), daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def cut(self):
+        while self._sockets:
+            _shut(self._sockets.pop())
+
+    def close(self):
+        _shut(self._listener)
+        self.cut()
+
+    def _accept(self, port):
+        with suppress(OSError):
+            while True:
+                ends = self._listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+                self._sockets += ends
+                for pair in (ends, ends[::-1]):
+                    Thread(target=_pump, args=pair, daemon=True).start()
+
+
+def _shut(end):
+    with end, suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)
+
+
+def _pump(source, sink):
+    with suppress(OSError):
+        while data := source.recv(1 << 16):
+            sink.sendall(data)

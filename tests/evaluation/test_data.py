@@ -115,7 +115,7 @@ def test_a_stream_reads_little_ahead_and_survives_a_reused_buffer(serve):
 def test_a_text_file_as_windows_saves_it(tmp_path):
     from layerscope.evaluation.data import read_data
 
-    (path := tmp_path / "prompts.txt").write_bytes("\ufeffone\r\n\r\n \r\n東京\u2028two\r\nthree".encode())
+    (path := tmp_path / "prompts.txt").write_bytes("\ufeffone \r\n\r\n \r\n東京\u2028two\r\nthree".encode())
     assert read_data(path).ids == ["one", "東京\u2028two", "three"]
 
 

@@ -148,3 +148,19 @@ def test_a_dataloader_with_forked_workers(served, tmp_path):
     done = subprocess.run([sys.executable, "-c", _FORKING, served, tmp_path], capture_output=True, timeout=120)
     assert json.loads(done.stdout or "null") == [True, True], done.stderr
     assert (tmp_path / "pictures.safetensors").exists()
+
+
+def test_a_stream_outlives_a_cut_link_and_gives_up_on_a_lost_one(served):
+    x, cuts = np.random.default_rng(0).standard_normal((24, 1, 32, 32), np.float32), []
+    with ls.connect(served) as direct:
+        expected = [batch.results["@input"] for batch in direct.model("lenet").stream(x, ls.tensors("@input"))]
+    with kills.Relay(served) as relay, ls.connect(relay.address, token=kills.token_of(served)) as scope:
+        net = scope.model("lenet")
+        for batch in net.stream(x, ls.tensors("@input"), batch_size=2):
+            cuts.append(batch.results["@input"])
+            if len(cuts) in (2, 7):
+                relay.cut()
+        np.testing.assert_array_equal(np.concatenate(cuts), expected[0])
+        with pytest.raises(ls.Unavailable), net.stream(x, batch_size=1, retry=0.3) as batches:
+            for _ in batches:
+                relay.close()

@@ -132,3 +132,15 @@ def test_what_a_run_cannot_hold_is_refused(serve, tmp_path):
             net.evaluate(pictures(4), probe, out=tmp_path)
     with pytest.raises(ls.InvalidInput, match="use evaluate"):
         next(net.stream(pictures(4), ls.top()))
+
+
+def test_a_last_batch_of_one_that_the_model_squeezes(serve, tmp_path):
+    model, x = chain(cnn=small_cnn(), squeeze=Apply(torch.squeeze)).eval(), pictures(7)
+    probes = ls.tensors("squeeze"), ls.stats("squeeze"), ls.top("squeeze", k=1)
+    run = serve(model).evaluate(x, *probes, out=tmp_path, batch_size=3)
+    stored = np.asarray(run.tensor("squeeze"))
+    np.testing.assert_allclose(stored, hooked(model, x)["squeeze"], atol=1e-6)
+    assert_stats(run.stats["squeeze"], stored)
+    assert run.stats["squeeze"].shape == (7, 5)
+    assert run.predictions.tolist() == stored.argmax(1).tolist()
+    assert run.top("squeeze").rows[:, 0].tolist() == stored.argmax(0).tolist()

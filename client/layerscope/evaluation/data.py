@@ -127,7 +127,8 @@ def _path(path: Path) -> Samples:
     except (OSError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", "it is neither UTF-8 text nor a plain .npy")
         raise InvalidInput(f"cannot read {str(path)!r}: {cause}; give prompts in UTF-8, one a line") from None
-    prompts = [line for line in text.split("\n") if line.strip()]
+    # A space at the end cannot be seen in an editor, and would be a token of its own.
+    prompts = [prompt for line in text.split("\n") if (prompt := line.rstrip())]
     return _items(prompts, Prompts, ids=prompts)
 
 

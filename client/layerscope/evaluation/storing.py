@@ -46,7 +46,7 @@ def evaluate(
     run = open_run(folder)
     if count := store.manifest.unreadable:
         first = run.unreadable[0]
-        told = f"{count_text(count, 'sample')} could not be read, first {first.id!r}: {first.reason}"
+        told = f"{count_text(count, 'sample')} could not be read, first {first.id!r:.100}: {first.reason}"
         print(printable(told), file=sys.stderr)
     return run
 

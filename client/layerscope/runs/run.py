@@ -212,7 +212,7 @@ class Run:
         named = "labels" not in self._manifest.columns
         names = sorted({each for each in labels if each is not None}) if named else []
         mapping = match_classes(names, self.classes, count, self._manifest.class_map)
-        targets = true_classes(labels, mapping, count)
+        targets = true_classes(labels, mapping, count) if named or isinstance(labels, np.ndarray) else None
         if named:
             return targets, mapping.text
         wrong = f"the labels are not numbers of the model's {count:,} classes"

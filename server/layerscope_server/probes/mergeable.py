@@ -32,7 +32,10 @@ class MergeableProbe(BaseProbe):
                 spare = int(layout.axes[:1] == "X" and len(named.tensor) == 1)
                 named.tensor = dense(named.tensor).expand(self.samples, *named.tensor.shape[spare:])
                 named.layout = Layout("N" + layout.axes[spare:], layout.patches)
-        return reduce(named, self.order.options)
+        reduced = reduce(named, self.order.options)
+        if self.samples == 1 and reduced.axes in ("", "C", "?", "X"):
+            reduced.tensor, reduced.axes = reduced.tensor[None], "N" + reduced.axes  # The model squeezed it away.
+        return reduced
 
     def sample_axis(self, reduced: Reduced, what: str) -> int:
         axis = reduced.axes.find("N")
@@ -68,8 +71,6 @@ class MergeableProbe(BaseProbe):
 class JoinedTensorsProbe(MergeableProbe):
     def take(self, named: Named) -> None:
         reduced = self.reduced(named)
-        if self.samples == 1 and "N" not in reduced.axes and set(reduced.axes) <= {"C"}:
-            reduced.tensor, reduced.axes = reduced.tensor[None], "N" + reduced.axes  # The model squeezed it away.
         self.sample_axis(reduced, "storing by sample")
         verify = reduced.verify
         self.order.outbox.put_later(lambda: _nothing_after(verify), 0)
