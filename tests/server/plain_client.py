@@ -1,6 +1,7 @@
 """A client written from proto/ alone. It runs where only the generated code, grpcio and protobuf can be imported."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import grpc
 from layerscope.v1 import probe_pb2, service_pb2, service_pb2_grpc, tensor_pb2
 
 address, folder = sys.argv[1], Path(sys.argv[2])
+header = [("authorization", "Bearer " + os.environ["LAYERSCOPE_TOKEN"])]
 stub = service_pb2_grpc.LayerscopeServiceStub(grpc.insecure_channel(address))
 data = (folder / "input").read_bytes()
 kind = tensor_pb2.TensorType(dtype=tensor_pb2.DTYPE_FLOAT32, shape=[len(data) // 4096, 1, 32, 32])
@@ -35,13 +37,13 @@ def read(messages):
 
 
 inline = request(tensor_pb2.Blob(data=data))
-payloads, shapes = read(stub.Inspect(inline))
+payloads, shapes = read(stub.Inspect(inline, metadata=header))
 uploads = [service_pb2.UploadRequest(request=request(tensor_pb2.Blob(upload_size=len(data))))]
 uploads += [service_pb2.UploadRequest(data=data[at : at + 99_999]) for at in range(0, len(data), 99_999)]
-assert read(stub.Upload(iter(uploads))) == (payloads, shapes)
+assert read(stub.Upload(iter(uploads), metadata=header)) == (payloads, shapes)
 for name, payload in payloads.items():
     (folder / name).write_bytes(payload)
-prediction = stub.Predict(service_pb2.PredictRequest(model="lenet", input=inline.forward.input, top=1))
-summary = stub.Summarize(service_pb2.SummarizeRequest(model="lenet")).summary
+prediction = stub.Predict(service_pb2.PredictRequest(model="lenet", input=inline.forward.input, top=1), metadata=header)
+summary = stub.Summarize(service_pb2.SummarizeRequest(model="lenet"), metadata=header).summary
 classes = [sample.classes[0].label for sample in prediction.samples]
 print(json.dumps({"shapes": shapes, "classes": classes, "params": summary.total_params}))

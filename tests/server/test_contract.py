@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import layerscope as ls
+from tests.access.calling import local_token
 
 ROOT = Path(__file__).parents[2]
 GENERATOR = ROOT / ".tools/generator"
@@ -27,7 +29,8 @@ def test_a_stub_generated_from_the_proto_files_reads_the_same_tensors(served, tm
     subprocess.run([ROOT / "scripts/generate_proto.sh", GENERATOR, tmp_path], cwd=ROOT, check=True)
     (tmp_path / "input").write_bytes(x.tobytes())
     client = shutil.copy(Path(__file__).with_name("plain_client.py"), tmp_path)
-    reply = json.loads(subprocess.check_output([GENERATOR / "bin/python", client, served, tmp_path]))
+    env = os.environ | {"LAYERSCOPE_TOKEN": local_token(served)}
+    reply = json.loads(subprocess.check_output([GENERATOR / "bin/python", client, served, tmp_path], env=env))
     with ls.connect(served) as scope:
         ours = scope.model("lenet").activations(x)
     assert reply["shapes"] == {name: list(value.shape) for name, value in ours.items()}
@@ -41,8 +44,19 @@ def test_grpcurl_reads_the_same_tensors_through_reflection(served):
     x = digits(70)
     tensor = {"type": {"dtype": "DTYPE_FLOAT32", "shape": x.shape}, "blob": {"data": base64.b64encode(x).decode()}}
     request = {"forward": {"model": "lenet", "input": {"tensor": tensor}}, "probes": [{"tensors": {}}]}
-    command = ["grpcurl", "-plaintext", "-d", "@", served, "layerscope.v1.LayerscopeService/Inspect"]
-    output = subprocess.check_output(command, input=json.dumps(request), text=True)
+    header, env = "authorization: Bearer ${TOKEN}", os.environ | {"TOKEN": local_token(served)}
+    command = [
+        "grpcurl",
+        "-plaintext",
+        "-expand-headers",
+        "-H",
+        header,
+        "-d",
+        "@",
+        served,
+        "layerscope.v1.LayerscopeService/Inspect",
+    ]
+    output = subprocess.check_output(command, input=json.dumps(request), text=True, env=env)
     payloads = {}
     for message in json.loads("[" + output.replace("}\n{", "},{") + "]"):
         for part in message["parts"]:
@@ -64,7 +78,7 @@ def test_health(served):
 def test_a_thin_install_has_no_torch_and_talks_to_the_server(thin_python, served, tmp_path):
     script = f"""
 import importlib.util, numpy as np, layerscope as ls
-assert importlib.util.find_spec("torch") is None
+assert importlib.util.find_spec("torch") is importlib.util.find_spec("cryptography") is None
 net = ls.connect({served!r}).model("lenet")
 digit = ls.image(np.eye(28, dtype=np.uint8) * 255)
 net.activations(digit, dtype="bfloat16").save("layers.safetensors")

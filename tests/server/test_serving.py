@@ -1,5 +1,7 @@
 import gzip
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -57,8 +59,8 @@ def test_a_second_server_on_the_same_port_fails(served):
         start_server([], listen=served)
 
 
-@pytest.mark.parametrize("listen", ["0.0.0.0:0", "[::]:0", "50051", "127.0.0.1:99999"])
-def test_only_loopback_is_allowed(listen):
+@pytest.mark.parametrize("listen", ["50051", "127.0.0.1", "127.0.0.1:99999", "name:1", "unix:"])
+def test_a_malformed_address_is_refused(listen):
     with pytest.raises(ls.InvalidInput, match=r"127\.0\.0\.1"):
         start_server([], listen=listen)
 
@@ -89,3 +91,35 @@ def test_several_models_and_their_settings(monkeypatch, served):
     monkeypatch.setenv("LAYERSCOPE_SERVER", served)
     with ls.connect() as scope:
         assert scope.info().torch_version
+
+
+FORKS = """
+import os, sys, numpy as np, torch, layerscope as ls
+from torch.utils.data import DataLoader
+scope = ls.connect(sys.argv[1])
+net, x = scope.model("lenet"), torch.rand(8, 1, 32, 32)
+expected = net.activations(x, "@output")["@output"]
+with net.inspect(np.zeros((1500, 1, 32, 32), np.float32), ls.tensors()) as in_flight:
+    next(in_flight)
+    for epoch in range(3):
+        with net.stream(DataLoader(x, 2, num_workers=2), ls.tensors("@output")) as batches:
+            assert np.allclose(np.concatenate([each.results["@output"] for each in batches]), expected, atol=1e-4)
+    if not (child := os.fork()):
+        for use in (scope.models, lambda: list(in_flight)):
+            try:
+                use()
+            except ls.Unavailable as error:
+                print(error, flush=True)
+        in_flight.__exit__()
+        scope.close()
+        os._exit(0)
+    os.waitpid(child, 0)
+    print(len(list(in_flight)))
+"""
+
+
+def test_forked_workers_leave_the_parent_s_calls_alone_and_cannot_use_them(served):
+    ran = subprocess.run([sys.executable, "-W", "ignore", "-c", FORKS, served], capture_output=True, text=True)
+    assert ran.stderr == ""
+    refusal = "this connection was opened before a fork; call ls.connect in the new process"
+    assert ran.stdout.splitlines() == [refusal, refusal, "10"]

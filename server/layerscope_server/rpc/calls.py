@@ -4,11 +4,13 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import grpc
 
 from layerscope.errors import Unavailable
 from layerscope.limits import Limits
+from layerscope_server.inbox import Inbox
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +27,7 @@ class Call:
     reading_since: float | None = None
     writing_since: float | None = None
     last_written: float = 0
+    inbox: Inbox[Any] | None = None
 
     def read(self, requests: Iterator[bytes]) -> bytes | None:
         self.reading_since = time.monotonic()
@@ -37,11 +40,11 @@ class Call:
 
     def waited(self, now: float) -> float:
         """How long the client has kept the server waiting. A server with nothing to say yet is waiting for nobody."""
-        reading, writing = self.reading_since, self.writing_since
+        reading, writing, inbox = self.reading_since, self.writing_since, self.inbox
         if writing is not None:
             return now - writing
         # A client may hold back its next message until it has the answer to the last.
-        return 0 if reading is None else now - max(reading, self.last_written)
+        return 0 if reading is None else now - max(reading, self.last_written, inbox.answered_at if inbox else 0)
 
 
 class Calls:

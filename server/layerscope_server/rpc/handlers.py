@@ -15,11 +15,10 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from layerscope.errors import InvalidInput, Unauthenticated
+from layerscope_server.inbox import Inbox
 from layerscope_server.rpc.calls import Call, Calls
 from layerscope_server.rpc.servicer import Context
 from layerscope_server.rpc.status import set_status
-
-_NESTS = ("request", "forward", "parameters", "before", "setup")
 
 
 @dataclass(frozen=True)
@@ -29,19 +28,18 @@ class Gate:
     ended: Callable[[Call], None]
 
 
-def _model_path(descriptor: Any) -> list[str] | None:
-    """The fields that lead to a model's name in this kind of request."""
-    if "model" in descriptor.fields_by_name:
-        return ["model"]
+def _model_paths(descriptor: Any, depth: int = 3) -> Iterator[str]:
+    """Where a model's name may stand in this kind of request."""
     for each in descriptor.fields:
-        if each.name in _NESTS and each.message_type and (path := _model_path(each.message_type)):
-            return [each.name, *path]
-    return None
+        if each.name == "model":
+            yield each.name
+        elif each.message_type and depth > 1:
+            yield from (f"{each.name}.{path}" for path in _model_paths(each.message_type, depth - 1))
 
 
 def _handler(descriptor: Any, method: Callable[[Any, Context], Any], gate: Gate) -> Any:
     name, kind = descriptor.name, GetMessageClass(descriptor.input_type)
-    model = attrgetter(".".join(path)) if (path := _model_path(descriptor.input_type)) else lambda _: ""
+    models = list(map(attrgetter, _model_paths(descriptor.input_type)))
     takes_many, gives_many = descriptor.client_streaming, descriptor.server_streaming
 
     def parse(data: bytes | None, call: Call) -> Any:
@@ -52,7 +50,7 @@ def _handler(descriptor: Any, method: Callable[[Any, Context], Any], gate: Gate)
         except DecodeError:
             raise InvalidInput(f"a message is no valid {descriptor.input_type.name}; build it from proto/") from None
         if call.received == len(data):
-            call.model = model(request)[:200]
+            call.model = next(filter(None, (model(request) for model in models)), "")[:200]
         return request
 
     def parse_all(requests: Iterator[bytes], call: Call) -> Iterator[Any]:
@@ -65,7 +63,9 @@ def _handler(descriptor: Any, method: Callable[[Any, Context], Any], gate: Gate)
             if not gate.admits(context.invocation_metadata()):
                 raise Unauthenticated("the token is missing or wrong; send `authorization: Bearer TOKEN`")
             gate.calls.enter(call)
-            replies = method(parse_all(requests, call) if takes_many else parse(call.read(requests), call), context)
+            if takes_many:
+                call.inbox = Inbox(parse_all(requests, call))
+            replies = method(call.inbox or parse(call.read(requests), call), context)
             for reply in replies if gives_many else (replies,):
                 message = reply if isinstance(reply, bytes) else reply.SerializeToString()
                 call.sent += len(message)
@@ -77,11 +77,15 @@ def _handler(descriptor: Any, method: Callable[[Any, Context], Any], gate: Gate)
             status, call.error = set_status(context, error)
             call.status = status if context.is_active() else "CANCELLED"
         finally:
+            call.inbox = None  # It refers back to the call.
             gate.calls.leave(call)
             gate.ended(call)
 
     def unary(requests: Iterator[bytes], context: Context) -> bytes:
-        return b"".join(streaming(requests, context))
+        reply = b"".join(streaming(requests, context))
+        if code := context.code():  # type: ignore[attr-defined]
+            context.abort(code, context.details())  # type: ignore[attr-defined]
+        return reply
 
     if gives_many:
         return grpc.stream_stream_rpc_method_handler(streaming)
