@@ -18,6 +18,7 @@ from layerscope_models.reference import REFERENCES
 
 EVERY = 10
 WATCHERS = {
+    "stats of convolutions, one sample": ["-l", "type=Conv2d", "--samples", "0"],
     "stats of all layers": [],
     "stats of weights and gradients": ["-l", "*.weight", "-l", "*.weight@grad"],
 }

@@ -208,6 +208,18 @@ def test_lazy_modules_and_several_models(attach):
         assert next(two).index == 0
 
 
+def test_a_replaced_layer_ends_the_watch_and_the_next_one_sees_it(attach):
+    model = network()
+    _, net = attach(model)
+    with net.watch(ls.tensors("fc.bias")) as old:
+        model.fc = nn.Linear(144, 7)
+        with net.watch(ls.tensors(["fc", "fc.bias"])) as new:
+            train(model, 1)
+            assert [each.shape for each in next(new).results.values()] == [(7,), (4, 7)]
+        with pytest.raises(ls.Unavailable, match="changed the model's layers"):
+            next(old)
+
+
 class Slow(torch.optim.Optimizer):
     """Adds one to each parameter, with a pause between them."""
 

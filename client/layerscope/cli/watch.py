@@ -79,8 +79,9 @@ def _probes(layers: list[str], options: GridOptions, *, files: bool, events: boo
     if not files and not events:
         raise ls.InvalidInput("the pictures have nowhere to go; add -o DIR or --tensorboard DIR")
     drawing: GridOptions = {"style": "standardized", **options} if files else options
-    # A contact sheet begins with the input.
-    with_input = drawing.get("style") == "standardized" and any(not item.startswith("!") for item in layers)
+    # A contact sheet of activations begins with the input, which a script that hides its calls cannot give.
+    activations = any(not item.startswith("!") and not item.endswith(("@grad", "weight", "bias")) for item in layers)
+    with_input = activations and drawing.get("style") == "standardized"
     return [*probes, ls.grids(["@input"] * with_input + layers or None, **drawing)]
 
 

@@ -52,6 +52,7 @@ class Follower:
         self._tracers: Sequence[Watcher] = ()
         self._tree: Tree | None = None
         self._tree_users = 0
+        self._modules: list[nn.Module] = []
         self._compiled: set[Site] = set()
         self._inner: set[Site] = set()
         self._optimisers: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()  # `steps` at each one's last update.
@@ -70,6 +71,9 @@ class Follower:
         traits(self._resident)  # Worked out once, and better here than on the training thread.
         with ExitStack() as stack:
             with self._lock:
+                if (modules := list(self._root.modules())) != self._modules:
+                    self._modules = modules
+                    self._untap_layers()
                 tree = self._tree = self._tree or self._tap_layers()
                 self._tree_users += 1
             stack.callback(self._release_tree)
@@ -77,7 +81,7 @@ class Follower:
             selections = [Selection(tree, entries, make_probe(order)) for order in orders]
             for selection in selections:
                 selection.refuse_hidden(self._compiled)
-            plan = Plan(self._resident, tree, entries, orders, selections)
+            plan = Plan(self._resident, tree, modules, entries, orders, selections)
             watcher = Watcher(plan, every, outbox, orders[0].limits.queue_bytes)
             stack.callback(self._remove, watcher)
             # In one go, so that a client which has the first part misses no step after it. The outbox is empty.

@@ -1,11 +1,11 @@
 """Copies of a model's state dict that no update has torn."""
 
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.live.updates import is_updating
@@ -22,7 +22,7 @@ class Snapshots:
 
     def __init__(self, root: nn.Module) -> None:
         self._root = root
-        self._requests: deque[Future[_Copies]] = deque()
+        self._requests: set[Future[_Copies]] = set()
         self._visits = 0
 
     def disturb(self) -> None:
@@ -33,7 +33,8 @@ class Snapshots:
         """For the training thread, whenever no update is under way."""
         self.disturb()
         if self._requests:
-            requests = [self._requests.popleft() for _ in range(len(self._requests))]
+            requests = list(self._requests)
+            self._requests.difference_update(requests)
             if requests := [request for request in requests if request.set_running_or_notify_cancel()]:
                 try:
                     copies = self._copy()
@@ -46,7 +47,7 @@ class Snapshots:
 
     def take(self, check: Callable[[], None]) -> list[tuple[str, Site, torch.Tensor]]:
         request: Future[_Copies] = Future()
-        self._requests.append(request)
+        self._requests.add(request)
         try:
             copies = None
             while copies is None:
@@ -59,11 +60,13 @@ class Snapshots:
                     copies = own if self._stamp() == before else None
         finally:
             request.cancel()
+            self._requests.discard(request)
         return [(key, site, fetch()) for key, site, fetch in copies]
 
     def _stamp(self) -> list[int]:
         """Changes with each step, and with each change that is made to a weight by hand."""
-        return [self._visits, *(each._version for each in self._root.parameters() if not each.is_inference())]
+        weights = (each for each in self._root.parameters() if not is_lazy(each) and not each.is_inference())
+        return [self._visits, *(each._version for each in weights)]
 
     def _copy(self) -> _Copies:
         state = Tree(self._root).state()

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import nn
 from torch.autograd import Variable
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
+from layerscope.errors import Unavailable
 from layerscope_models.loaded import Feed
 from layerscope_server.capture.hooks import Trace
 from layerscope_server.capture.resident import Resident
@@ -44,6 +46,8 @@ class Plan:
 
     resident: Resident
     tree: Tree
+    modules: list[nn.Module]
+    """As they were when `tree` was made."""
     entries: Mapping[str, Entry]
     orders: Sequence[Order]
     selections: Sequence[Selection]
@@ -55,6 +59,8 @@ class Plan:
 
 class Step:
     def __init__(self, plan: Plan, tick: Tick, draft: Draft) -> None:
+        if list(plan.tree.root.modules()) != plan.modules:
+            raise Unavailable("the script has changed the model's layers; watch it again")
         self.tick, self.draft = tick, draft
         self.trace: Trace | None = None
         """Set while the model runs."""
