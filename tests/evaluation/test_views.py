@@ -144,3 +144,13 @@ def test_a_last_batch_of_one_that_the_model_squeezes(serve, tmp_path):
     assert run.stats["squeeze"].shape == (7, 5)
     assert run.predictions.tolist() == stored.argmax(1).tolist()
     assert run.top("squeeze").rows[:, 0].tolist() == stored.argmax(0).tolist()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("kind", ["narrow", "broken", "on edges"])
+def test_statistics_and_top_samples_on_a_gpu(serve, tmp_path, kind):
+    model, x = chain(same=nn.Identity()), _VALUES[kind]
+    model.register_buffer("anchor", torch.zeros(1, dtype=torch.int64, device="cuda"))
+    run = serve(model).evaluate(x, ls.stats(layout="NCHW"), ls.top(k=1, layout="NCHW"), out=tmp_path, batch_size=7)
+    assert_stats(run.stats["same"], x)
+    assert run.top("same").rows[:, 0].tolist() == np.nanmax(x, (2, 3)).argmax(0).tolist()
