@@ -12,6 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from layerscope.addresses import parse_address
 from layerscope.local_tokens import token_path
+from layerscope.v1 import service_pb2
 from tests.toys import Apply, chain
 
 SERVICE = "/layerscope.v1.LayerscopeService/"
@@ -53,6 +54,20 @@ def silence():
         yield requests
     finally:
         over.set()
+
+
+def forward_request(model, x, *probes):
+    """For a float32 array."""
+    tensor = {"type": {"dtype": "DTYPE_FLOAT32", "shape": x.shape}, "blob": {"data": x.tobytes()}}
+    forward = {"model": model, "input": {"tensor": tensor}}
+    return service_pb2.InspectRequest(forward=forward, probes=[probe.message for probe in probes])
+
+
+def half_an_upload(model):
+    tensor = {"type": {"dtype": "DTYPE_FLOAT32", "shape": [1, 1, 32, 32]}, "blob": {"upload_size": 4096}}
+    request = {"forward": {"model": model, "input": {"tensor": tensor}}, "probes": [{"tensors": {}}]}
+    messages = service_pb2.UploadRequest(request=request), service_pb2.UploadRequest(data=bytes(2048))
+    return [message.SerializeToString() for message in messages]
 
 
 def flood():

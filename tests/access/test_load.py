@@ -14,10 +14,20 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import layerscope as ls
-from layerscope import _requests, grpc_settings
+from layerscope import grpc_settings
 from layerscope.v1 import evaluate_pb2, service_pb2_grpc
 from layerscope_server.rpc.health import PLACES
-from tests.access.calling import SERVICE, bearer, flood, health, running, silence, until
+from tests.access.calling import (
+    SERVICE,
+    bearer,
+    flood,
+    forward_request,
+    half_an_upload,
+    health,
+    running,
+    silence,
+    until,
+)
 from tests.toys import Apply, chain
 
 ONE = np.ones((1, 1), np.float32)
@@ -94,7 +104,7 @@ def test_a_reader_that_stops_is_dropped_and_told_why(start, tmp_path):
 @pytest.mark.parametrize(("method", "count"), [("ListModels", 0), ("Upload", 0), ("Upload", 2), ("Evaluate", 0)])
 def test_a_sender_that_stops_is_dropped(start, method, count):
     server = start({"net": slow(0)}, token="t", limits={"stall_seconds": 0.3})
-    messages = list(_requests.forward("net", np.ones((1, 10**6), np.float32), [ls.tensors()]).upload())[:count]
+    messages = half_an_upload("net")[:count]
     with grpc.insecure_channel(server.address) as channel, silence() as requests:
         call = channel.stream_stream(SERVICE + method)(requests(*messages), metadata=bearer("t"), timeout=20)
         assert call.code() is grpc.StatusCode.CANCELLED
@@ -114,9 +124,7 @@ def test_a_silent_call_and_an_idle_connection_outlast_many_pings(start, monkeypa
 def test_an_evaluation_that_waits_for_its_answer_is_not_stalling(start):
     server = start({"net": slow(1)}, token="t", limits={"stall_seconds": 0.4})
     opening = evaluate_pb2.EvaluateRequest(evaluation={"model": "net"})
-    batch = evaluate_pb2.EvaluateRequest(
-        batch={"input": _requests.forward("net", ONE, [ls.stats()]).request.forward.input}
-    )
+    batch = evaluate_pb2.EvaluateRequest(batch={"input": forward_request("net", ONE).forward.input})
     marks = []
     with grpc.insecure_channel(server.address) as channel, silence() as requests, pytest.raises(grpc.RpcError) as error:
         stub = service_pb2_grpc.LayerscopeServiceStub(channel)

@@ -6,15 +6,14 @@ import pytest
 import torch
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message_factory import GetMessageClass
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import layerscope as ls
-from layerscope import _requests
 from layerscope._assembler import Assembler
 from layerscope.v1 import evaluate_pb2, part_pb2, probe_pb2, tensor_pb2
 from layerscope.v1 import service_pb2 as pb
-from tests.access.calling import SERVICE
+from tests.access.calling import SERVICE, forward_request
 from tests.toys import Apply, chain, small_cnn
 
 METHODS = list(pb.DESCRIPTOR.services_by_name["LayerscopeService"].methods)
@@ -117,7 +116,7 @@ def probes(draw):
 @settings(max_examples=200)
 @given(probes(), st.sampled_from(["forward", "parameters", "array", "evaluate"]))
 def test_any_probe_on_any_source(send, probe, source):
-    forward = _requests.forward("cnn", X, [ls.stats()]).request.forward
+    forward = forward_request("cnn", X).forward
     if source == "evaluate":
         opening = evaluate_pb2.EvaluateRequest(evaluation={"model": "cnn", "probes": [probe], "mergeable": True})
         replies = send("Evaluate", opening, evaluate_pb2.EvaluateRequest(batch={"input": forward.input}))
@@ -164,14 +163,14 @@ def test_a_tensor_comes_back_bit_for_bit_or_is_refused(send, dtype, shape, surpl
 @given(data=st.data())
 def test_a_mangled_request(send, data):
     probes = [ls.tensors("stem", channels=[1], pool="mean"), ls.stats("fc", bins=5), ls.grids("stem", columns=2)]
-    request = _requests.forward("cnn", X[:1, :, :3, :3], probes).request
+    request = forward_request("cnn", X[:1, :, :3, :3], *probes)
     send("Inspect", data.draw(mangled(request.SerializeToString())))
 
 
 @pytest.fixture(scope="module")
 def replies(send):
     probes = [ls.tensors("fc"), ls.stats("fc", bins=2), ls.prediction(), ls.grids("stem", style="make_grid")]
-    request = _requests.forward("cnn", X[:1, :, :3, :3], probes).request
+    request = forward_request("cnn", X[:1, :, :3, :3], *probes)
     request.probes.add().summary.SetInParent()
     return b"".join(send("Inspect", request))
 
@@ -189,9 +188,14 @@ def test_the_assembler_takes_a_mangled_reply(replies, data):
 
 @settings(max_examples=300)
 @given(st.lists(messages(part_pb2.Part.DESCRIPTOR), max_size=3))
+@example([{"result": {"size": 2**63 - 1}}])
+@example([{"prompt": {"mask": [True]}}, {"prompt": {"mask": [True, False]}}])
 def test_the_assembler_takes_any_parts(parts):
+    assembler = Assembler()
     with pytest.raises(ls.Error):
-        assemble([pb.InspectResponse(parts=parts).SerializeToString(), b"\n"])
+        results = list(assembler.feed(pb.InspectResponse(parts=parts).SerializeToString()))
+        assembler.collect(each for each in results if isinstance(each, ls.Result))
+        list(assembler.feed(b"\n"))
 
 
 @given(data=st.data())

@@ -20,10 +20,19 @@ import pytest
 import torch
 
 import layerscope as ls
-from layerscope import _requests
 from layerscope_models.config import model_config
 from layerscope_models.loading import load
-from tests.access.calling import LAYERSCOPE, SERVICE, bearer, listening_address, local_token, running, silence, until
+from tests.access.calling import (
+    LAYERSCOPE,
+    SERVICE,
+    bearer,
+    half_an_upload,
+    listening_address,
+    local_token,
+    running,
+    silence,
+    until,
+)
 
 SECONDS = float(os.environ.get("LAYERSCOPE_SOAK_SECONDS", 600))
 STALL_SECONDS = 8
@@ -108,10 +117,9 @@ class Client:
                 assert "--max-stall-seconds" in str(error)
 
     def stall_sending(self):
-        start = list(_requests.forward("lenet", LARGE, [ls.tensors()]).upload())[:3]
         with grpc.insecure_channel(self.address) as channel, silence() as requests:
             upload = channel.stream_stream(SERVICE + "Upload")
-            call = upload(requests(*start), PATIENCE, bearer(local_token(self.address)))
+            call = upload(requests(*half_an_upload("lenet")), PATIENCE, bearer(local_token(self.address)))
             assert call.code() is grpc.StatusCode.CANCELLED
 
     def die(self, frozen_for=0):
