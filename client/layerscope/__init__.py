@@ -9,6 +9,7 @@ from layerscope._listings import CheckpointInfo, Layer, ModelInfo, ServerInfo
 from layerscope._prediction import Class, Prediction
 from layerscope._probes import Probe, grids, prediction, stats, tensors
 from layerscope._seam import attach, embedded
+from layerscope._steering import Edit, add, channel, patch, scale, zero
 from layerscope._summary import Row, Summary
 from layerscope._watch import Step, Steps
 from layerscope.errors import (
@@ -35,6 +36,7 @@ __all__ = [
     "CheckpointInfo",
     "Class",
     "Diff",
+    "Edit",
     "Error",
     "Grid",
     "Inspection",
@@ -63,17 +65,22 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "Weights",
+    "add",
     "attach",
     "audio",
+    "channel",
     "connect",
     "embedded",
     "grids",
     "image",
     "open_run",
+    "patch",
     "prediction",
     "remote",
+    "scale",
     "stats",
     "tensors",
     "text",
     "top",
+    "zero",
 ]

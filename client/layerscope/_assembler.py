@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from layerscope._prediction import Prediction
 from layerscope._summary import decode_summary
-from layerscope.errors import Error, InvalidInput, Unavailable
+from layerscope.errors import Error, InvalidInput, LimitExceeded, Unavailable
 from layerscope.results import Origin, Result, Results
 from layerscope.v1 import evaluate_pb2, part_pb2, result_pb2, tensor_pb2, watch_pb2
 from layerscope.wire.dtypes import dtype_name, numpy_dtype
@@ -70,6 +70,8 @@ class Assembler:
                     head, self._open = self._open, None
                     if (value := self._value(head, self._payload)) is not None:
                         yield Result(head.name, head.probe, value, head.layout)
+        except MemoryError:
+            raise LimitExceeded("a result is too large for this computer's memory; pool it, or select less") from None
         except (DecodeError, ValueError, InvalidInput) as error:
             raise Error(
                 f"the server sent a malformed message ({error}); check that it is a layerscope server"
@@ -109,6 +111,8 @@ class Assembler:
             case "start":
                 self.origin = decode_origin(part.start)
             case "prompt":
+                if self._mask and len(part.prompt.mask) != len(self._mask[0]):
+                    raise ValueError("its prompts are padded to different lengths")
                 self.tokens.append(list(part.prompt.tokens))
                 self._mask.append(list(part.prompt.mask))
             case "end":

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, Unpack
 
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from layerscope._inspection import Inspection
 from layerscope._listings import CheckpointInfo, Layer, ModelInfo, ServerInfo, decode_listing
 from layerscope._prediction import Prediction
 from layerscope._probes import Probe
+from layerscope._steering import Edit, Steering
 from layerscope._summary import Summary
 from layerscope._watch import Steps, WatchOptions
 from layerscope.errors import InvalidInput, NotFound
@@ -26,6 +27,19 @@ from layerscope.views.files import StrPath
 from layerscope.views.grid import Grid
 from layerscope.views.stats import Stats
 from layerscope.views.text import printable
+
+
+class CallOptions(Steering, total=False):
+    timeout: float | None
+
+
+class _ForTensors(Reduction, CallOptions): ...
+
+
+class _ForGrids(GridOptions, CallOptions): ...
+
+
+class _ForStats(StatsOptions, CallOptions): ...
 
 
 class Scope:
@@ -115,7 +129,7 @@ class Model(Weights):
     """A model that is resident on the server.
 
     An input `x` is an image (a path, bytes, a PIL image or `ls.image`) or a list of them, `ls.text`, `ls.audio`, or an
-    array. A tuple gives positional arguments, and a dict keywords. `stop_after` ends the pass at that layer.
+    array. A tuple gives positional arguments, and a dict keywords. `options` are the probe's own, and the call's.
     """
 
     def __init__(self, channel: Channel, info: ModelInfo) -> None:
@@ -145,66 +159,66 @@ class Model(Weights):
         self.info = decode_listing(ModelInfo, reply.model)
         return self.info
 
-    def layers(self, layers: Selector = None, *, timeout: float | None = None) -> list[Layer]:
-        """Every module, or those that `layers` selects, without running the model."""
+    def layers(
+        self, layers: Selector = None, *, ops: bool = False, x: Any = None, timeout: float | None = None
+    ) -> list[Layer]:
+        """Every module, or those that `layers` selects.
+
+        With `ops`, each is followed by its functional operations, which takes a pass on `x` or on a blank input.
+        """
         request = pb.ListLayersRequest(model=self.name, layers=_probes.selector_items(layers))
         reply = self._channel.unary("ListLayers", request, pb.ListLayersResponse, timeout)
-        return [decode_listing(Layer, each) for each in reply.layers]
+        modules = [decode_listing(Layer, each) for each in reply.layers]
+        if not ops:
+            return modules
+        inside: dict[str, list[Layer]] = {}
+        for row in self.summary(x, ops=True, timeout=timeout).tree:
+            if row.operation:
+                inside.setdefault(row.name.partition(":")[0], []).append(Layer(row.name, row.type, row.depth, 0))
+        listed = [layer for module in modules for layer in (module, *inside.get(module.name, ()))]
+        return listed + (inside.get("", []) if layers is None else [])
 
     def summary(
-        self, x: Any = None, *, depth: int | None = None, timed: bool = False, timeout: float | None = None
+        self,
+        x: Any = None,
+        *,
+        depth: int | None = None,
+        timed: bool = False,
+        ops: bool = False,
+        timeout: float | None = None,
     ) -> Summary:
-        """A table of the modules that run on `x`, or on a blank input. `timed` adds the time that each takes."""
-        probe = _probes.make_probe("summary", options={"timed": timed})
+        """A table of the modules that run on `x`, or on a blank input. `timed` adds times, and `ops` operations."""
+        probe = _probes.make_probe("summary", options={"timed": timed, "ops": ops})
         summary: Summary = self.inspect(x, probe, timeout=timeout).collect()["summary"]
         return summary.to_depth(depth)
 
-    def predict(self, x: Any, *, timeout: float | None = None) -> Prediction:
+    def predict(self, x: Any, *, edits: Sequence[Edit] | None = None, timeout: float | None = None) -> Prediction:
         """The model's output and, for a classifier, its labelled probabilities."""
-        outputs, classes = self.inspect(x, _probes.tensors("@output"), _probes.prediction(), timeout=timeout).by_probe(
-            2
-        )
+        outputs, classes = self.inspect(
+            x, _probes.tensors("@output"), _probes.prediction(), edits=edits, timeout=timeout
+        ).by_probe(2)
         prediction: Prediction = next(iter(classes.values()), Prediction(origin=outputs.origin))
         return dataclasses.replace(prediction, outputs=outputs)
 
-    def inspect(
-        self, x: Any, *probes: Probe, stop_after: str | None = None, timeout: float | None = None
-    ) -> Inspection:
+    def inspect(self, x: Any, *probes: Probe, **options: Unpack[CallOptions]) -> Inspection:
         """One pass with any number of probes. Each result arrives while later layers still run."""
-        return Inspection(self._channel.inspect(_requests.forward(self.name, x, probes, stop_after), timeout))
+        if unknown := options.keys() - CallOptions.__optional_keys__:
+            raise InvalidInput(str(NotFound.among("option of the call", min(unknown), CallOptions.__optional_keys__)))
+        timeout = options.pop("timeout", None)
+        return Inspection(self._channel.inspect(_requests.forward(self.name, x, probes, options), timeout))
 
-    def activations(
-        self,
-        x: Any,
-        layers: Selector = None,
-        *,
-        stop_after: str | None = None,
-        timeout: float | None = None,
-        **options: Unpack[Reduction],
-    ) -> Results[NDArray[Any]]:
-        return self.inspect(x, _probes.tensors(layers, **options), stop_after=stop_after, timeout=timeout).collect()
+    def activations(self, x: Any, layers: Selector = None, **options: Unpack[_ForTensors]) -> Results[NDArray[Any]]:
+        return self._collect("tensors", x, layers, options)
 
-    def grids(
-        self,
-        x: Any,
-        layers: Selector = None,
-        *,
-        stop_after: str | None = None,
-        timeout: float | None = None,
-        **options: Unpack[GridOptions],
-    ) -> Results[Grid]:
-        return self.inspect(x, _probes.grids(layers, **options), stop_after=stop_after, timeout=timeout).collect()
+    def grids(self, x: Any, layers: Selector = None, **options: Unpack[_ForGrids]) -> Results[Grid]:
+        return self._collect("grids", x, layers, options)
 
-    def stats(
-        self,
-        x: Any,
-        layers: Selector = None,
-        *,
-        stop_after: str | None = None,
-        timeout: float | None = None,
-        **options: Unpack[StatsOptions],
-    ) -> Results[Stats]:
-        return self.inspect(x, _probes.stats(layers, **options), stop_after=stop_after, timeout=timeout).collect()
+    def stats(self, x: Any, layers: Selector = None, **options: Unpack[_ForStats]) -> Results[Stats]:
+        return self._collect("stats", x, layers, options)
+
+    def _collect(self, view: str, x: Any, layers: Selector, options: Any) -> Results[Any]:
+        call = {key: options.pop(key) for key in options.keys() & CallOptions.__optional_keys__}
+        return self.inspect(x, _probes.make_probe(view, layers, options), **call).collect()
 
     def evaluate(self, data: Any, *probes: Probe, out: StrPath, **options: Unpack[RunOptions]) -> Run:
         """Runs the probes over a whole data set and stores the results in the folder `out`. It resumes by itself."""

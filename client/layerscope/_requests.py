@@ -6,8 +6,9 @@ from typing import Any
 
 from layerscope._inputs import InputWriter
 from layerscope._probes import Probe
-from layerscope.errors import InvalidInput
-from layerscope.v1 import service_pb2
+from layerscope._steering import Steering, write_steering
+from layerscope.errors import InvalidInput, LimitExceeded
+from layerscope.v1 import service_pb2, steering_pb2
 from layerscope.wire.frames import MESSAGE_BYTES, upload_messages
 
 _INLINE_BYTES = 2 * MESSAGE_BYTES
@@ -32,22 +33,37 @@ def _request(probes: Sequence[Probe]) -> service_pb2.InspectRequest:
     return service_pb2.InspectRequest(probes=[probe.message for probe in probes])
 
 
+def _inline(writer: InputWriter) -> bool:
+    """Puts the bytes into their messages, if they fit one request."""
+    fits = sum(len(data) for _, data in writer.blobs) <= _INLINE_BYTES
+    for blob, data in writer.blobs if fits else ():
+        blob.data = data.tobytes()
+    return fits
+
+
+def inline_steering(steering: Steering) -> steering_pb2.Steering:
+    message, writer = steering_pb2.Steering(), InputWriter()
+    write_steering(message, steering, writer)
+    if not _inline(writer):
+        raise LimitExceeded(f"the edits of an evaluation hold over {_INLINE_BYTES:,} bytes; give values that broadcast")
+    return message
+
+
 def _seal(request: service_pb2.InspectRequest, writer: InputWriter) -> Outgoing:
-    if sum(len(data) for _, data in writer.blobs) <= _INLINE_BYTES:
-        for blob, data in writer.blobs:
-            blob.data = data.tobytes()
+    if _inline(writer):
         return Outgoing(request)
     for blob, data in writer.blobs:
         blob.upload_size = len(data)
     return Outgoing(request, [data for _, data in writer.blobs])
 
 
-def forward(model: str, x: Any, probes: Sequence[Probe], stop_after: str | None = None) -> Outgoing:
+def forward(model: str, x: Any, probes: Sequence[Probe], steering: Steering) -> Outgoing:
     request, writer = _request(probes), InputWriter()
     request.forward.model = model
-    request.forward.stop_after = stop_after or ""
     if x is not None:
         writer.input(request.forward.input, x)
+    if steering:
+        write_steering(request.forward.steering, steering, writer)
     return _seal(request, writer)
 
 

@@ -32,6 +32,7 @@ class Row:
     macs: int
     """Multiply-adds, for the whole batch."""
     seconds: float | None
+    operation: bool
 
     @property
     def shape(self) -> Shape | None:
@@ -144,6 +145,7 @@ def decode_summary(message: result_pb2.Summary, origin: Origin) -> Summary:
             params=row.params,
             tied_to=row.tied_to,
             macs=row.macs,
+            operation=row.operation,
             seconds=row.seconds if row.HasField("seconds") else None,
         )
         for row in message.rows

@@ -19,6 +19,7 @@ class Limits:
     text_bytes: int = _limit(2 << 20, "bytes of prompts in one batch")
     batch_tokens: int = _limit(1 << 20, "tokens in one batch, padding included")
     probes: int = _limit(64, "probes in one call")
+    edits: int = _limit(256, "edits in one call")
     selectors: int = _limit(20_000, "selector items in one call")
     patterns: int = _limit(1_000, "globs, types and depths among the selector items")
     picture_width: int = _limit(6_000, "pixels of picture width", "ask for a narrower one")

@@ -10,13 +10,18 @@ Style = Literal[
 ]
 
 
-class Reduction(TypedDict, total=False):
-    """Steps that run on the tensor's device, in this order."""
+class Region(TypedDict, total=False):
+    """Part of a tensor."""
 
     layout: Annotated[str, "A letter for each axis, such as NHWC, in place of the layout that the server works out."]
-    samples: Annotated[Indices, "Keep these samples of the batch."]
-    channels: Annotated[Indices, "Keep these channels."]
-    tokens: Annotated[Indices, "Keep these tokens."]
+    samples: Annotated[Indices, "Only these samples of the batch."]
+    channels: Annotated[Indices, "Only these channels."]
+    tokens: Annotated[Indices, "Only these tokens."]
+
+
+class Reduction(Region, total=False):
+    """Steps that run on the tensor's device, in this order."""
+
     size: Annotated[int, "Average-pool each space axis to at most this length."]
     pool: Annotated[Literal["mean", "max", "cls", "last_token"], "Remove the space and token axes, ignoring padding."]
     dtype: Annotated[str, "Cast floats to this dtype, such as bfloat16."]

@@ -33,13 +33,8 @@ def classify(
     Logits between 0 and 1 look just like the output of a sigmoid. Only then is `rerun` called: it repeats the
     pass on this thread, and gives the output. Without it, a sigmoid is found only if it is the last module.
     """
-    scores = _scores(model, output, mask)
+    scores = class_scores(model, output, mask, samples)
     if scores is None:
-        return None
-    # A model that squeezes its output gives one sample's classes in the shape of one logit a sample.
-    if scores.shape[1] == 1 and (samples == 1 or (samples is None and len(model.labels or ()) == len(scores))):
-        scores = scores.T
-    if samples not in (None, len(scores)):
         return None
     # A language model's table may be rounded up past its vocabulary.
     if model.labels is not None and len(model.labels) != scores.shape[1] and model.predicts != "next_token":
@@ -56,6 +51,19 @@ def classify(
         case "exp":
             scores = scores.exp()
     return Classes(scores.float(), activation)
+
+
+def class_scores(
+    model: LoadedModel, output: Any, mask: torch.Tensor | None, samples: int | None
+) -> torch.Tensor | None:
+    """Samples × classes, as the model gives them. None if it is no classifier."""
+    scores = _scores(model, output, mask)
+    if scores is None:
+        return None
+    # A model that squeezes its output gives one sample's classes in the shape of one logit a sample.
+    if scores.shape[1] == 1 and (samples == 1 or (samples is None and len(model.labels or ()) == len(scores))):
+        scores = scores.T
+    return scores if samples in (None, len(scores)) else None
 
 
 def _scores(model: LoadedModel, output: Any, mask: torch.Tensor | None) -> torch.Tensor | None:

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from layerscope.errors import Unavailable
 from layerscope.v1 import part_pb2, result_pb2
 from layerscope.wire.frames import MESSAGE_BYTES, part_frame
+from layerscope_server.failures import public_error
 
 Later = Callable[[], Iterable[bytes]]
 """Gives frames that are not ready yet: it may wait for a device or an encoder, and may raise."""
@@ -44,6 +45,8 @@ class Outbox:
             source(self)
             self.put([_END])
         except BaseException as error:
+            if public_error(error):  # Its frames hold the pass's tensors, and are part of a cycle.
+                error.__context__ = error.__cause__ = error.__traceback__ = None
             self._close(error)
         else:
             self._close()

@@ -121,7 +121,7 @@ def attach(module: nn.Module, name: str, listen: str, options: dict[str, Any]) -
         listen, **{each.name: options.pop(each.name) for each in fields(Listening) if each.name in options}
     )
     catalogue = make_catalogue(listening, options.pop("limits", None))
-    resident = catalogue.residency.borrow(name, adopt(unwrap(module), model_config(**options)))
+    resident = catalogue.residency.borrow(name, adopt(unwrap(module), model_config(**options)), trained_by_owner=True)
 
     def serve() -> Server:
         server = Server(catalogue, listening)

@@ -81,6 +81,15 @@ class Batch:
         args, kwargs = map_tensors((self.feed.args, self.feed.kwargs), torch.clone)
         return replace(self, feed=replace(self.feed, args=args, kwargs=kwargs))
 
+    def differentiable(self) -> "Batch":
+        """With floats that are part of a graph, so that all that follows from them is, even in a frozen model."""
+        with torch.enable_grad():
+            args, kwargs = map_tensors(
+                (self.feed.args, self.feed.kwargs),
+                lambda tensor: tensor.detach().requires_grad_().clone() if tensor.is_floating_point() else tensor,
+            )
+        return replace(self, feed=replace(self.feed, args=args, kwargs=kwargs))
+
     @property
     def mask(self) -> torch.Tensor | None:
         """Samples × tokens, False at padding: from the tokenizer, or from the caller's own arguments."""

@@ -15,6 +15,7 @@ from layerscope_server.sources.array import run_array
 from layerscope_server.sources.blank import blank_batch
 from layerscope_server.sources.forward import ForwardSource
 from layerscope_server.sources.parameters import open_state, run_parameters
+from layerscope_server.steering.plan import read_plan
 
 
 def inspect(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs: Blobs, outbox: Outbox) -> None:
@@ -46,14 +47,14 @@ def _forward(
 ) -> None:
     resident.require_passes()
     views = {order.view for order in orders}
-    if forward.stop_after and not views.isdisjoint(WHOLE_PASS):
+    if forward.steering.stop_after and not views.isdisjoint(WHOLE_PASS):
         raise InvalidInput("a prediction or summary needs the whole pass; leave stop_after out")
     probes = [make_probe(order) for order in orders if order.view not in WHOLE_PASS]
-    source = ForwardSource(resident, probes, outbox, forward.stop_after)
     if views == {"summary"} and not forward.input.WhichOneof("kind"):
         batch = blank_batch(resident, outbox.check)
     else:
         batch = read_batch(resident, forward.input, blobs)
+    source = ForwardSource(resident, probes, outbox, read_plan(resident, forward.steering, blobs))
     outbox.put_parts(part_pb2.Part(start=describe(resident)), *prompt_parts(batch))
     for order in orders:
         if order.view == "summary":

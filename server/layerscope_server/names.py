@@ -1,7 +1,8 @@
-"""Tensor names, `path[#call][@input][/key…]`, and finding the tensors inside a nested value."""
+"""Tensor names, `path[:op][#call][@input][/key…]`, and finding the tensors inside a nested value."""
 
+import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -27,22 +28,23 @@ def tensor_name(module: str, call: int, is_input: bool, keys: Keys) -> str:
     return "/".join((call_name(module, call) + side, *keys))
 
 
+def _items(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, tuple | list):
+        return enumerate(value)
+    if isinstance(value, Mapping):
+        return value.items()
+    if dataclasses.is_dataclass(value):
+        return ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value))
+    return ()
+
+
 def tensors_in(value: Any, keys: Keys = ()) -> Found:
     """Each tensor inside tuples, lists, dicts and dataclasses, with its escaped keys. Other leaves are skipped."""
     if isinstance(value, torch.Tensor):
         return [(keys, value)]
-    items: Any
-    if value is None or len(keys) > _MAX_NESTING:
+    if value is None or isinstance(value, int | float | str) or len(keys) > _MAX_NESTING:
         return []
-    if isinstance(value, tuple | list):
-        items = enumerate(value)
-    elif isinstance(value, Mapping):
-        items = value.items()
-    elif dataclasses.is_dataclass(value):
-        items = ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value))
-    else:
-        return []
-    return [found for key, item in items for found in tensors_in(item, (*keys, escape(str(key))))]
+    return [found for key, item in _items(value) for found in tensors_in(item, (*keys, escape(str(key))))]
 
 
 def tensors_in_call(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Found:
@@ -53,6 +55,26 @@ def tensors_in_call(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Found:
     if args and all(keys[0] == "0" for keys, _ in found):
         return [(keys[1:], tensor) for keys, tensor in found]
     return found
+
+
+def with_tensors(value: Any, tensors: Iterator[torch.Tensor], depth: int = 0) -> Any:
+    """`value` with `tensors` in place of those that `tensors_in` finds. Containers are copied where they change."""
+    if isinstance(value, torch.Tensor):
+        return next(tensors)
+    old = dict(_items(value)) if depth <= _MAX_NESTING else {}
+    new = {key: with_tensors(item, tensors, depth + 1) for key, item in old.items()}
+    changed = [key for key in old if new[key] is not old[key]]
+    if not changed:
+        return value
+    if isinstance(value, tuple):
+        return type(value)(*new.values()) if hasattr(value, "_make") else type(value)(new.values())
+    other: Any = copy.copy(value)
+    for key in changed:
+        if isinstance(value, list | Mapping):
+            other[key] = new[key]
+        else:
+            object.__setattr__(other, key, new[key])
+    return other
 
 
 def map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:

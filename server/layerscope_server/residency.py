@@ -77,8 +77,8 @@ class Residency:
     def configure(self, name: str, config: ModelConfig) -> None:
         self.slots[name] = Slot(name, config)
 
-    def borrow(self, name: str, loaded: LoadedModel) -> Resident:
-        resident = Resident(name, loaded, self._admission, borrowed=True)
+    def borrow(self, name: str, loaded: LoadedModel, *, trained_by_owner: bool = False) -> Resident:
+        resident = Resident(name, loaded, self._admission, borrowed=True, trained_by_owner=trained_by_owner)
         self.slots[name] = Slot(name, None, Copy(resident, bytes_by_device(loaded.module)))
         return resident
 

@@ -17,8 +17,12 @@ from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.names import Keys
 
 LEAVES = "@leaves"
+GRAD = "@grad"
 _MAX_ITEM = 1000
-_ITEM = re.compile(r"(?P<head>@leaves|[^#@/]*)(#(?P<call>\d{1,9}|\*))?(?P<side>@input|@output)?(/(?P<keys>.*))?", re.S)
+_ITEM = re.compile(
+    r"(?P<head>@leaves|[^:#@/]*)(:(?P<op>[^:#@/]+))?(#(?P<call>\d{1,9}|\*))?(?P<side>@input|@output)?(/(?P<keys>.*))?",
+    re.S,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -81,10 +85,12 @@ class Item:
     call: int | None
     is_input: bool
     keys: re.Pattern[str] | None
+    operation: re.Pattern[str] | None
 
     def matches(self, call: Call, is_input: bool, keys: Keys) -> bool:
         return (
             self.is_input == is_input
+            and (bool(call.site.op and self.operation.match(call.site.op)) if self.operation else not call.site.op)
             and (call.leaf or not self.leaves_only)
             and self.call in (None, call.number)
             # A key selects all that lies below it.
@@ -94,10 +100,12 @@ class Item:
 
 def parse_item(tree: Tree, text: str) -> Item:
     parts = _ITEM.fullmatch(text)
-    if not parts or not (parts["head"] or parts["side"]) or (parts["head"] == LEAVES and parts["side"]):
+    if not parts or not (parts["head"] or parts["side"] or parts["op"]) or (parts["head"] == LEAVES and parts["side"]):
         raise NotFound.among("layer", text, ["@input", "@output", *(site.name for site in tree.sites[1:])])
     sites = [site for site in find_sites(tree, parts["head"], text) if not site.scripted]
-    if not sites or (parts["head"] == LEAVES and isinstance(tree.root, torch.jit.ScriptModule)):
+    if parts["op"] and parts["head"] == "*":
+        sites.append(tree.sites[0])
+    if not sites or ((parts["head"] == LEAVES or parts["op"]) and isinstance(tree.root, torch.jit.ScriptModule)):
         raise InvalidInput(
             f"{text!r} lies inside TorchScript, which runs no hooks; load the Python module, or ask for @output"
         )
@@ -108,6 +116,7 @@ def parse_item(tree: Tree, text: str) -> Item:
         call=int(parts["call"]) if parts["call"] not in (None, "*") else None,
         is_input=parts["side"] == "@input",
         keys=None if parts["keys"] is None else _glob(parts["keys"]),
+        operation=_glob(parts["op"]) if parts["op"] else None,
     )
 
 
@@ -127,22 +136,26 @@ def _by_site(items: Iterable[Item]) -> dict[Site, list[Item]]:
 class LayerSelector:
     """Selects among the tensors of one pass, and remembers which of its items have matched."""
 
-    def __init__(self, tree: Tree, items: Sequence[str], default: Sequence[str] = (LEAVES,)) -> None:
+    def __init__(
+        self, tree: Tree, items: Sequence[str], default: Sequence[str] = (LEAVES,), *, floats_only: bool = False
+    ) -> None:
         wanted, unwanted = _split(items)
         self._unmatched = {parse_item(tree, text): None for text in wanted or default}
         self._wanted = _by_site(self._unmatched)
         self._unwanted = _by_site(parse_item(tree, text) for text in unwanted)
+        self.floats_only = floats_only
+        self.wants_operations = any(item.operation for item in self._unmatched)
         self._offered: dict[Site, list[str]] = {}
 
     def selects(self, call: Call, is_input: bool, keys: Keys, name: str) -> bool:
-        if call.site not in self._wanted:
+        if (site := call.site.owner) not in self._wanted:
             return False
-        matching = [item for item in self._wanted[call.site] if item.matches(call, is_input, keys)]
+        matching = [item for item in self._wanted[site] if item.matches(call, is_input, keys)]
         for item in matching:
             self._unmatched.pop(item, None)
         if self._unmatched:
-            self._offered.setdefault(call.site, []).append(name)
-        unwanted = self._unwanted.get(call.site, ())
+            self._offered.setdefault(site, []).append(name)
+        unwanted = self._unwanted.get(site, ())
         return bool(matching) and not any(item.matches(call, is_input, keys) for item in unwanted)
 
     def check_matched(self, counts: Mapping[Site, int], stop_after: str) -> None:
@@ -157,6 +170,8 @@ class LayerSelector:
                     + ("" if children else "; the model skips it, or uses its parameters without calling it")
                 )
             offered = [name for site in item.sites for name in self._offered.get(site, ())]
+            if self.floats_only and not any(item.is_input == ("@input" in name) for name in offered):
+                raise InvalidInput(f"{item.text!r} holds no floats, and so has no gradient; ask for the next layer's")
             raise NotFound.among("tensor", item.text, offered[:1000])
 
 

@@ -96,6 +96,8 @@ def test_a_remote_folder_equals_a_local_one_and_stays_under_its_root(served, dig
 def test_a_stream_reads_little_ahead_and_survives_a_reused_buffer(serve):
     model, x, drawn = small_cnn().eval(), pictures(10), []
 
+    outputs = [hooked(model, pair)["fc"] for pair in x.split(2)]
+
     def endless():
         buffer = torch.empty(2, 3, 10, 10)
         for index in itertools.count():
@@ -104,7 +106,7 @@ def test_a_stream_reads_little_ahead_and_survives_a_reused_buffer(serve):
 
     with serve(model).stream(endless(), ls.tensors("fc"), ls.grids("stem")) as batches:
         for index, batch in enumerate(itertools.islice(batches, 4)):
-            expected = hooked(model, x[2 * index :][:2])["fc"]
+            expected = outputs[index]
             np.testing.assert_array_equal(batch.results["fc"], expected)
             assert (batch.ids, batch.labels) == ([2 * index, 2 * index + 1], ["猫", "dog"])
             assert batch.predictions.tolist() == expected.argmax(1).tolist()

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from layerscope.cli import demo, listings, params, predict, probes, report, serve, summary, train, watch
+from layerscope.cli import demo, evaluate, listings, params, predict, probes, report, serve, summary, train, watch
 from layerscope.cli.failures import plain_failures
 from layerscope.cli.flags import with_flags
 
@@ -30,6 +30,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     probes.stats,
     params.params,
     report.report,
+    evaluate.evaluate,
     watch.watch,
     train.train,
 )

@@ -13,10 +13,8 @@ from typer import Argument, Option
 import layerscope as ls
 from layerscope.cli.terminal import note
 from layerscope.cli.wav import read_wav
+from layerscope.evaluation.listing import IMAGE_SUFFIXES, is_clutter
 from layerscope.views.text import count_text
-
-_IMAGES = ".avif .bmp .gif .heic .heif .jfif .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp"
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 @dataclass(frozen=True)
@@ -104,8 +102,8 @@ def _files(path: Path) -> list[Path]:
         raise ls.NotFound(f"there is no file or folder {str(path)!r}; check the path, or give a prompt with --text")
     if not path.is_dir():
         return [path]
-    entries = [each for each in sorted(path.iterdir()) if each.name[0] != "." and each.name.lower() not in _CLUTTER]
-    for suffixes in (_IMAGES.split(), [".wav"]):
+    entries = [each for each in sorted(path.iterdir()) if not is_clutter(each.name)]
+    for suffixes in (IMAGE_SUFFIXES, [".wav"]):
         if found := [each for each in entries if each.suffix.lower() in suffixes and not each.is_dir()]:
             if others := sorted(set(entries) - set(found)):
                 note(f"Skipped {count_text(len(others), 'other item')} in {path}, such as {others[0].name}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from layerscope._channel import Channel
 from layerscope._probes import Probe
+from layerscope._requests import inline_steering
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.evaluation.data import Loader, Samples, read_data, remote_samples
 from layerscope.evaluation.link import Answer, Link
@@ -58,7 +59,7 @@ class Job:
         self.plan = Evaluation(
             model=model,
             probes=[probe.message for probe in probes],
-            stop_after=options.get("stop_after") or "",
+            steering=inline_steering(options),
             dataset=(data.path or ".") if isinstance(data, Remote) else "",
             mergeable=stored,
         )

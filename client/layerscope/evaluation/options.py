@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
+
+from layerscope._steering import Steering
 
 
 @dataclass(frozen=True)
@@ -10,14 +12,13 @@ class Remote:
     path: str
 
 
-class StreamOptions(TypedDict, total=False):
+class StreamOptions(Steering, total=False):
     batch_size: int
     """Default 32. An iterable's batches are taken as they come."""
     ids: Sequence[str | int]
     """A name for each sample, in order."""
     labels: Any
     """A label for each sample, in order."""
-    stop_after: str | None
     retry: float
     """For how many seconds a lost server is tried again. Default 60."""
     timeout: float | None

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from layerscope.runs.manifest import Manifest
 from layerscope.runs.shards import Column, Rows
 from layerscope.runs.store import Store, locked
 from layerscope.runs.writer import Entry, Writer
+from layerscope.v1.steering_pb2 import Steering
 from layerscope.views.files import StrPath
 from layerscope.views.text import count_text, printable
 
@@ -52,7 +54,10 @@ def evaluate(
 
 
 def _manifest(job: Job, classes: Any) -> Manifest:
-    data, link = job.data, job.link
+    data, link, steering = job.data, job.link, job.plan.steering
+    steered = Steering(
+        target=steering.target if steering.HasField("target") else None, edits=steering.edits
+    ).SerializeToString(deterministic=True)
     return Manifest(
         model=link.origin.source,
         weights=link.origin.weights,
@@ -63,8 +68,9 @@ def _manifest(job: Job, classes: Any) -> Manifest:
             "preprocessing": link.setup.preprocessing,
             "data": data.fingerprint() if isinstance(data, Samples) else "batches",
             "ids or labels": names_fingerprint(job.ids, job.labels),
-            "stop_after": job.plan.stop_after,
-        },
+            "stop_after": job.plan.steering.stop_after,
+        }
+        | ({"edits or target": sha256(steered).hexdigest()} if steered else {}),
         total=len(data.ids) if isinstance(data, Samples) else None,
         class_map={str(name): int(at) for name, at in classes.items()} if isinstance(classes, Mapping) else classes,
     )

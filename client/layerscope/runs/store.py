@@ -90,7 +90,8 @@ class Store:
     def __init__(self, folder: Path, wanted: Manifest, labels: Sequence[str]) -> None:
         self.folder, self.manifest = folder, wanted
         if (folder / MANIFEST).exists() and (found := read_manifest(folder)).samples:
-            changed = [what for what, value in wanted.fingerprints.items() if found.fingerprints.get(what) != value]
+            old, new = found.fingerprints, wanted.fingerprints
+            changed = [what for what in new | old if old.get(what) != new.get(what)]
             if changed := changed + ["probes"] * (found.probes != wanted.probes):
                 raise InvalidInput(
                     f"{str(folder)!r} holds another run, which differs in its {' and '.join(changed)}; "

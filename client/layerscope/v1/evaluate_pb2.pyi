@@ -23,6 +23,7 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.message
 import layerscope.v1.probe_pb2
+import layerscope.v1.steering_pb2
 import layerscope.v1.tensor_pb2
 import typing
 
@@ -60,12 +61,10 @@ class Evaluation(google.protobuf.message.Message):
 
     MODEL_FIELD_NUMBER: builtins.int
     PROBES_FIELD_NUMBER: builtins.int
-    STOP_AFTER_FIELD_NUMBER: builtins.int
+    STEERING_FIELD_NUMBER: builtins.int
     DATASET_FIELD_NUMBER: builtins.int
     MERGEABLE_FIELD_NUMBER: builtins.int
     model: builtins.str
-    stop_after: builtins.str
-    """As in Forward. There are then no predictions."""
     dataset: builtins.str
     """A folder of images under one of the server's --datasets folders. Its files are listed in
     Names, and InputBatch.files names them.
@@ -84,16 +83,21 @@ class Evaluation(google.protobuf.message.Message):
     def probes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[layerscope.v1.probe_pb2.Probe]:
         """There may be none, for predictions alone."""
 
+    @property
+    def steering(self) -> layerscope.v1.steering_pb2.Steering:
+        """For each batch. Its blobs hold their own data. With `stop_after` there are no predictions."""
+
     def __init__(
         self,
         *,
         model: builtins.str = ...,
         probes: collections.abc.Iterable[layerscope.v1.probe_pb2.Probe] | None = ...,
-        stop_after: builtins.str = ...,
+        steering: layerscope.v1.steering_pb2.Steering | None = ...,
         dataset: builtins.str = ...,
         mergeable: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["dataset", b"dataset", "mergeable", b"mergeable", "model", b"model", "probes", b"probes", "stop_after", b"stop_after"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["steering", b"steering"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["dataset", b"dataset", "mergeable", b"mergeable", "model", b"model", "probes", b"probes", "steering", b"steering"]) -> None: ...
 
 global___Evaluation = Evaluation
 

@@ -180,12 +180,14 @@ class Probe(google.protobuf.message.Message):
     TOP_FIELD_NUMBER: builtins.int
     @property
     def layers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Which tensors. Names are `path[#call][@input][/key…]`, where the path is as torch's
-        named_modules() gives it and `% : # @ /` are percent-encoded inside a path or key:
+        """Which tensors. Names are `path[:op][#call][@input][/key…][@grad]`, where the path is
+        as torch's named_modules() gives it and `% : # @ /` are percent-encoded inside a path or key:
 
           layer1.0.relu#1   the second call of a module (`#0` is the first alone)
           lstm/1/0          a tensor inside a tuple, list, dict or dataclass
           conv1@input       a module's input
+          layer1.0:add      a functional operation inside that module; `:relu#1`, inside the model
+          conv1@grad        the gradient of Steering.target there; `conv1.weight@grad`, a parameter's
           @input, @output   the model's own input, after preprocessing, and its output
 
         An item is a name, a glob (`*` crosses dots), `type=Conv2d`, `depth=1`, `@leaves`, or
@@ -494,15 +496,22 @@ class SummaryView(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TIMED_FIELD_NUMBER: builtins.int
+    OPS_FIELD_NUMBER: builtins.int
     timed: builtins.bool
     """Also time each module, in a second pass."""
+    ops: builtins.bool
+    """Also give a row for each functional operation."""
     def __init__(
         self,
         *,
         timed: builtins.bool | None = ...,
+        ops: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_timed", b"_timed", "timed", b"timed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_timed", b"_timed", "timed", b"timed"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_ops", b"_ops", "_timed", b"_timed", "ops", b"ops", "timed", b"timed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_ops", b"_ops", "_timed", b"_timed", "ops", b"ops", "timed", b"timed"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_ops", b"_ops"]) -> typing.Literal["ops"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_timed", b"_timed"]) -> typing.Literal["timed"] | None: ...
 
 global___SummaryView = SummaryView

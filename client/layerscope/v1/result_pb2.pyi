@@ -369,6 +369,7 @@ class Summary(google.protobuf.message.Message):
         TIED_TO_FIELD_NUMBER: builtins.int
         MACS_FIELD_NUMBER: builtins.int
         SECONDS_FIELD_NUMBER: builtins.int
+        OPERATION_FIELD_NUMBER: builtins.int
         name: builtins.str
         type: builtins.str
         depth: builtins.int
@@ -382,6 +383,8 @@ class Summary(google.protobuf.message.Message):
         macs: builtins.int
         """Multiply-adds of matrix products, convolutions and attention, children included."""
         seconds: builtins.float
+        operation: builtins.bool
+        """It is a functional operation, which `type` names, and no module."""
         @property
         def inputs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[layerscope.v1.tensor_pb2.TensorType]: ...
         @property
@@ -399,9 +402,10 @@ class Summary(google.protobuf.message.Message):
             tied_to: builtins.str = ...,
             macs: builtins.int = ...,
             seconds: builtins.float | None = ...,
+            operation: builtins.bool = ...,
         ) -> None: ...
         def HasField(self, field_name: typing.Literal["_seconds", b"_seconds", "seconds", b"seconds"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_seconds", b"_seconds", "depth", b"depth", "inputs", b"inputs", "leaf", b"leaf", "macs", b"macs", "name", b"name", "outputs", b"outputs", "params", b"params", "seconds", b"seconds", "tied_to", b"tied_to", "type", b"type"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["_seconds", b"_seconds", "depth", b"depth", "inputs", b"inputs", "leaf", b"leaf", "macs", b"macs", "name", b"name", "operation", b"operation", "outputs", b"outputs", "params", b"params", "seconds", b"seconds", "tied_to", b"tied_to", "type", b"type"]) -> None: ...
         def WhichOneof(self, oneof_group: typing.Literal["_seconds", b"_seconds"]) -> typing.Literal["seconds"] | None: ...
 
     ROWS_FIELD_NUMBER: builtins.int

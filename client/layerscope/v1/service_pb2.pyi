@@ -24,6 +24,7 @@ import google.protobuf.message
 import layerscope.v1.part_pb2
 import layerscope.v1.probe_pb2
 import layerscope.v1.result_pb2
+import layerscope.v1.steering_pb2
 import layerscope.v1.tensor_pb2
 import sys
 import typing
@@ -406,23 +407,23 @@ class Forward(google.protobuf.message.Message):
 
     MODEL_FIELD_NUMBER: builtins.int
     INPUT_FIELD_NUMBER: builtins.int
-    STOP_AFTER_FIELD_NUMBER: builtins.int
+    STEERING_FIELD_NUMBER: builtins.int
     model: builtins.str
-    stop_after: builtins.str
-    """Ends the pass once this module call has returned: a name, with `#call` if not the first."""
     @property
     def input(self) -> layerscope.v1.tensor_pb2.Input:
         """Only a summary may leave it out. The server then makes a blank input that fits."""
 
+    @property
+    def steering(self) -> layerscope.v1.steering_pb2.Steering: ...
     def __init__(
         self,
         *,
         model: builtins.str = ...,
         input: layerscope.v1.tensor_pb2.Input | None = ...,
-        stop_after: builtins.str = ...,
+        steering: layerscope.v1.steering_pb2.Steering | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["input", b"input"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["input", b"input", "model", b"model", "stop_after", b"stop_after"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["input", b"input", "steering", b"steering"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["input", b"input", "model", b"model", "steering", b"steering"]) -> None: ...
 
 global___Forward = Forward
 

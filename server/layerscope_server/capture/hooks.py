@@ -1,7 +1,7 @@
 """The hooks on a model. They hold no state: each hands its call to whichever trace runs on the calling thread."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +10,9 @@ from typing import Any, Protocol
 from torch import nn
 
 from layerscope_server.capture.tree import Site, Tree
-from layerscope_server.names import Found, call_name, tensors_in, tensors_in_call
+from layerscope_server.names import Found, call_name, tensors_in, tensors_in_call, with_tensors
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +25,10 @@ class Call:
     outputs: Found = field(default_factory=list)
     leaf: bool = True
     """It has run no other module. Final once it has returned."""
+    replaced: bool = False
+    """An observer has put other tensors into `inputs` or `outputs`, which the pass is to go on with."""
+    edited: bool = False
+    """Their values differ too."""
 
     @property
     def name(self) -> str:
@@ -46,29 +52,45 @@ class Trace:
         self.tree = tree
         self.stack: list[Call] = []
         self.counts: dict[Site, int] = {}
+        self.observing = False
+        """The observer is at work, and its own operations are not the model's."""
         self._observer = observer
 
-    def enter(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def enter(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments | None:
+        """The arguments to go on with, if the observer has changed them."""
         number = self.counts.get(site, 0)
         self.counts[site] = number + 1
-        if self.stack:
+        if self.stack and not site.op:
             self.stack[-1].leaf = False
         call = Call(site, number, tensors_in_call(args, kwargs))
         self.stack.append(call)
-        try:
-            self._observer.enter(call)
-        except Exception as error:
-            raise Interrupt from error
+        if not self._observe(self._observer.enter, call):
+            return None
+        tensors = (tensor for _, tensor in call.inputs)
+        return with_tensors(args, tensors), with_tensors(kwargs, tensors)
 
-    def leave(self, site: Site, output: Any) -> None:
+    def leave(self, site: Site, output: Any, *, in_place: bool = False) -> Any:
+        """The output to go on with, if the observer has changed it."""
         # Calls above it raised, and the model caught that.
         while (call := self.stack.pop()).site is not site:
             pass
-        call.outputs = tensors_in(output)
+        call.outputs, call.edited = tensors_in(output), False
+        if not self._observe(self._observer.leave, call):
+            return None
+        if in_place and call.edited:
+            # The caller of an in-place operation may never look at its result.
+            self._observe(lambda call: output.copy_(call.outputs[0][1]), call)
+        return with_tensors(output, (tensor for _, tensor in call.outputs))
+
+    def _observe(self, observe: Callable[[Call], object], call: Call) -> bool:
+        self.observing, call.replaced = True, False
         try:
-            self._observer.leave(call)
+            observe(call)
         except Exception as error:
             raise Interrupt from error
+        finally:
+            self.observing = False
+        return call.replaced
 
 
 class _Current(threading.local):
@@ -78,12 +100,12 @@ class _Current(threading.local):
 _current = _Current()
 
 
-def is_tracing() -> bool:
-    return _current.trace is not None
+def current_trace() -> Trace | None:
+    return _current.trace
 
 
 @contextmanager
-def tracing(trace: Trace) -> Iterator[None]:
+def tracing(trace: Trace | None) -> Iterator[None]:
     outer, _current.trace = _current.trace, trace
     try:
         yield
@@ -91,14 +113,12 @@ def tracing(trace: Trace) -> Iterator[None]:
         _current.trace = outer
 
 
-def _before(tree: Tree, site: Site, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> None:
-    if (trace := _current.trace) and trace.tree is tree:
-        trace.enter(site, args, kwargs or {})
+def _before(tree: Tree, site: Site, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
+    return trace.enter(site, args, kwargs or {}) if (trace := _current.trace) and trace.tree is tree else None
 
 
-def _after(tree: Tree, site: Site, _: nn.Module, __: tuple[Any, ...], output: Any) -> None:
-    if (trace := _current.trace) and trace.tree is tree:
-        trace.leave(site, output)
+def _after(tree: Tree, site: Site, _: nn.Module, __: tuple[Any, ...], output: Any) -> Any:
+    return trace.leave(site, output) if (trace := _current.trace) and trace.tree is tree else None
 
 
 def add_hooks(tree: Tree) -> ExitStack:

@@ -1,8 +1,8 @@
 """Puts a model into the state that a pass needs, and takes it out again."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from layerscope_server.capture.tree import Tree
 
 @dataclass
 class _Override:
-    module: nn.Module
+    module: Any
     original: Any
     users: int = 0
 
@@ -43,12 +43,17 @@ def _needed(tree: Tree) -> Iterator[tuple[nn.Module, str, Any]]:
             yield module, "forward", forward
 
 
-@contextmanager
-def eager_eval(tree: Tree) -> Iterator[None]:
+def eager_eval(tree: Tree) -> AbstractContextManager[None]:
     """Eval mode, with every module run by plain Python."""
+    return overriding(lambda: _needed(tree))
+
+
+@contextmanager
+def overriding(needed: Callable[[], Iterable[tuple[Any, str, Any]]]) -> Iterator[None]:
+    """Sets each (object, attribute, value), until the last block that needs it has ended."""
     held = []
     with _lock:
-        for module, attribute, value in list(_needed(tree)):
+        for module, attribute, value in list(needed()):
             key, original = (id(module), attribute), getattr(module, attribute, value)
             if original is not value or key in _overrides:
                 _overrides.setdefault(key, _Override(module, original)).users += 1

@@ -12,13 +12,15 @@ from torch import nn
 from layerscope.errors import Error, InvalidInput, LimitExceeded, ModelError
 from layerscope.views.text import shape_text
 from layerscope_models.loaded import Feed
-from layerscope_server.capture.hooks import Call, Interrupt, Observer, Trace, is_tracing, tracing
+from layerscope_server.capture.hooks import Call, Interrupt, Observer, Trace, current_trace, tracing
+from layerscope_server.capture.operations import Operations
 from layerscope_server.capture.resident import Resident
 from layerscope_server.names import Found, tensors_in_call
 
 _ROWS_IN_ERROR = 12
 _TURN_SECONDS = 0.05  # After this long, a pass gives way to the next in line at its next layer.
 _LIVE_TENSORS = 4  # About how many tensors of the largest size a pass holds at once.
+_GRAPH_TENSORS = 64  # The same for a pass that keeps its graph and its gradients.
 _UNKNOWN_GROWTH = 256  # Bytes for each element of the input, until a pass has shown the model's own figure.
 
 
@@ -46,38 +48,58 @@ class Pass:
         self._largest = 0
         self._recent: deque[tuple[str, torch.Size]] = deque(maxlen=_ROWS_IN_ERROR + 1)
 
-    def run(self, feed: Feed, observer: Observer | None = None) -> Any:
-        """The model's output, or None if the observer stopped the pass."""
+    def run(
+        self,
+        feed: Feed,
+        observer: Observer | None = None,
+        *,
+        operations: bool = False,
+        backward: Callable[[Any], None] | None = None,
+    ) -> Any:
+        """The model's output, or None if the observer stopped the pass.
+
+        With `backward`, the pass records its graph, and calls that with the output while it still has the model.
+        """
         self._observer = observer or _Unobserved()
         given = [tensor for _, tensor in tensors_in_call(feed.args, feed.kwargs)]
         elements = sum(tensor.numel() for tensor in given)
         self._ids = _id_ranges(given)
-        trace, root = Trace(self.tree, self), self.tree.sites[0]
+        trace = Trace(self.tree, self)
         self.counts = trace.counts
-        with self._admitted(elements), self.resident.prepared(), torch.no_grad(), tracing(trace):
+        with self._admitted(elements, bool(backward)), self.resident.prepared(), torch.set_grad_enabled(bool(backward)):
             try:
                 self._take_turn()
-                try:
-                    trace.enter(root, feed.args, feed.kwargs)
-                    output = root.module(*feed.args, **feed.kwargs)
-                    trace.leave(root, output)
-                except Exception as error:
-                    raise self._explain(error, trace.stack, feed) from None
-            except Interrupt as interrupt:
-                if isinstance(interrupt.__cause__, Stop):
-                    return None
-                raise interrupt.__cause__ from None  # type: ignore[misc]
+                with tracing(trace), Operations(trace) if operations else nullcontext():
+                    output = self._forward(trace, feed)
+                if backward:
+                    with tracing(None):  # A checkpointed block runs again, and that is no new call.
+                        backward(output)
             finally:
                 self._leave_turn()
                 self._observer = _Unobserved()
-        self.resident.learn(elements, self._largest)
+        if output is not None:
+            self.resident.learn(elements, self._largest)
         return output
 
-    def _admitted(self, elements: int) -> AbstractContextManager[None]:
-        if is_tracing():
+    def _forward(self, trace: Trace, feed: Feed) -> Any:
+        root = self.tree.sites[0]
+        try:
+            args, kwargs = trace.enter(root, feed.args, feed.kwargs) or (feed.args, feed.kwargs)
+            output = root.module(*args, **kwargs)
+            return output if (changed := trace.leave(root, output)) is None else changed
+        except Interrupt as interrupt:
+            if isinstance(interrupt.__cause__, Stop):
+                return None
+            raise interrupt.__cause__ from None  # type: ignore[misc]
+        except Exception as error:
+            trace.observing = True
+            raise self._explain(error, trace.stack, feed) from None
+
+    def _admitted(self, elements: int, keeps_graph: bool) -> AbstractContextManager[None]:
+        if current_trace():
             return nullcontext()  # A probing pass, inside one that is already admitted.
         least = self.resident.largest_tensor(elements)
-        likely = _LIVE_TENSORS * (least or elements * _UNKNOWN_GROWTH)
+        likely = (_GRAPH_TENSORS if keeps_graph else _LIVE_TENSORS) * (least or elements * _UNKNOWN_GROWTH)
         return self.resident.admission.admitted(self.resident.placement[0], least, likely, self.check)
 
     @contextmanager

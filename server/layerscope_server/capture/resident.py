@@ -34,15 +34,17 @@ class Attachment(Protocol):
 class Resident:
     """`borrowed` is for a caller's own module: it is hooked and in eval mode only while a pass runs."""
 
-    def __init__(self, name: str, loaded: LoadedModel, admission: Admission, *, borrowed: bool) -> None:
+    def __init__(
+        self, name: str, loaded: LoadedModel, admission: Admission, *, borrowed: bool, trained_by_owner: bool = False
+    ) -> None:
         module = unwrap(loaded.module)
         self.lazy = has_lazy(module)
-        if borrowed and self.lazy:
+        if borrowed and self.lazy and not trained_by_owner:
             # Its first pass will fix its shapes and draw its weights, which must not happen to the caller's.
             blanks = {id(each): nn.UninitializedBuffer() for each in module.buffers() if is_lazy(each)}  # Uncopyable.
             module, borrowed = copy.deepcopy(module, blanks), False
         self.name = name
-        self.loaded = replace(loaded, module=module, untrained=loaded.untrained or self.lazy)
+        self.loaded = replace(loaded, module=module, untrained=loaded.untrained or (self.lazy and not trained_by_owner))
         self.admission = admission
         self.turns = Turns()
         self.attachment: Attachment | None = None

@@ -1,7 +1,7 @@
 """A model's modules, under the names that clients use."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import nn
@@ -10,11 +10,12 @@ from torch.nn.parameter import is_lazy
 from layerscope_server.names import escape
 
 _OBSERVERS = ("torch.ao.quantization.observer", "torch.ao.quantization.fake_quantize")
+_NO_MODULE = nn.Module()
 
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """One module of a model."""
+    """One module of a model, or one kind of operation inside it."""
 
     module: nn.Module
     path: str
@@ -24,10 +25,25 @@ class Site:
     depth: int
     scripted: bool
     """It lies inside a TorchScript module, where no hook fires."""
+    op: str = ""
+    """Set for a functional operation inside the module `parent`."""
+    parent: "Site | None" = None
+    _operations: dict[str, "Site"] = field(default_factory=dict, repr=False)
+
+    @property
+    def owner(self) -> "Site":
+        """The module that a selector names it by."""
+        return self.parent or self
+
+    def operation(self, op: str) -> "Site":
+        if op not in self._operations:
+            site = Site(_NO_MODULE, f"{self.path}:{op}", f"{self.name}:{escape(op)}", self.depth + 1, False, op, self)
+            self._operations.setdefault(op, site)
+        return self._operations[op]
 
     @property
     def type(self) -> str:
-        return str(getattr(self.module, "original_name", None) or type(self.module).__name__)
+        return str(self.op or getattr(self.module, "original_name", None) or type(self.module).__name__)
 
     @property
     def runs(self) -> bool:
@@ -63,9 +79,9 @@ class Tree:
         self._add(root, "", 0, scripted=False)
         self.by_path = {site.path: site for site in self.sites}
 
-    def state(self) -> Iterator[tuple[str, Site, torch.Tensor]]:
+    def state(self, *, keep_vars: bool = False) -> Iterator[tuple[str, Site, torch.Tensor]]:
         """The tensors of the state dict, each with its plain key and the module that owns it."""
-        for key, tensor in self.root.state_dict().items():
+        for key, tensor in self.root.state_dict(keep_vars=keep_vars).items():
             if isinstance(tensor, torch.Tensor) and not is_lazy(tensor):
                 plain = self._plain(key) if self.wrapped else key
                 path = plain.rpartition(".")[0]

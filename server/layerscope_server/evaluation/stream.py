@@ -1,6 +1,6 @@
 """One evaluation: its opening, then a pass for each batch while the next one is read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,8 @@ from layerscope_server.evaluation.dataset import Dataset
 from layerscope_server.evaluation.fingerprint import preprocessing_fingerprint, weights_fingerprint
 from layerscope_server.evaluation.reading import Reader, Ready
 from layerscope_server.evaluation.thumbnails import send_thumbnails
-from layerscope_server.inputs import Batch, prompt_parts
+from layerscope_server.inbox import Inbox
+from layerscope_server.inputs import Batch, Blobs, prompt_parts
 from layerscope_server.layout.survey import survey, traits
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named, Probe
@@ -31,6 +32,7 @@ from layerscope_server.probes.tensors import TensorsProbe
 from layerscope_server.probes.top import TopProbe
 from layerscope_server.probes.totals import TotalsProbe
 from layerscope_server.sources.forward import ForwardSource
+from layerscope_server.steering.plan import read_plan
 
 _MERGEABLE: dict[str, Callable[[Order, int], Probe]] = {
     "tensors": JoinedTensorsProbe,
@@ -41,7 +43,7 @@ _NAMES_A_MESSAGE = 500
 _BEST_CLASSES = 5
 
 
-def evaluate(catalogue: Catalogue, requests: Iterator[evaluate_pb2.EvaluateRequest], outbox: Outbox) -> None:
+def evaluate(catalogue: Catalogue, requests: Inbox[evaluate_pb2.EvaluateRequest], outbox: Outbox) -> None:
     first = next(requests, None)
     if first is None or not first.HasField("evaluation"):
         raise InvalidInput("the stream did not begin with its evaluation; send that first")
@@ -59,7 +61,8 @@ def evaluate(catalogue: Catalogue, requests: Iterator[evaluate_pb2.EvaluateReque
             coming = ahead.submit(reader.next)
             while (ready := coming.result()) is not None:
                 coming = ahead.submit(reader.next)
-                runner.answer(ready)
+                with requests.answering():
+                    runner.answer(ready)
         finally:
             # The reader may be waiting for the client, which ends only when this call does.
             ahead.shutdown(wait=False)
@@ -87,13 +90,17 @@ class _Runner:
         self._resident, self._plan, self._own, self._outbox = resident, plan, own, own.outbox
         self._predictions = [order for order in orders if order.view == "prediction"]
         self._orders = [order for order in orders if order.view != "prediction"]
-        if plan.stop_after and self._predictions:
+        self._steering = read_plan(resident, plan.steering, Blobs(own.limits))
+        if plan.steering.stop_after and self._predictions:
             raise InvalidInput("a prediction needs the whole pass; leave stop_after out")
         self._source(1)  # Refuses a bad probe or selector before any data is read.
 
     def _source(self, samples: int) -> ForwardSource:
         probes = [self._probe(order, samples) for order in self._orders]
-        return ForwardSource(self._resident, probes, self._outbox, self._plan.stop_after)
+        source = ForwardSource(self._resident, probes, self._outbox, self._steering)
+        if self._plan.mergeable and source.differentiates_parameters:
+            raise InvalidInput("a parameter's gradient belongs to a batch, and a run keeps samples; stream the batches")
+        return source
 
     def _probe(self, order: Order, samples: int) -> Probe:
         if not self._plan.mergeable:
@@ -128,7 +135,7 @@ class _Runner:
             raise InvalidInput("a batch holds no samples; give arrays that have a sample axis and are not empty")
         axis = 0
         if traits(self._resident).sequence_first:
-            layouts = survey(self._resident, batch, self._outbox.check)
+            layouts = survey(self._resident, batch, self._outbox.check, operations=False)
             inputs = (each.axes for name, each in layouts.items() if name.startswith("@input") and each.axes)
             axis = max(0, next(inputs, "").find("N"))
         if axis and samples_first:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, partial
 
 import torch
 from torch import Size
@@ -103,10 +104,10 @@ def _resized(batch: Batch, axis: int, count: int) -> Batch:
     return replace(batch, feed=replace(batch.feed, args=args, kwargs=kwargs), size=batch.size and count)
 
 
-def survey(resident: Resident, batch: Batch, check: Callable[[], None]) -> dict[str, Layout]:
+def survey(resident: Resident, batch: Batch, check: Callable[[], None], operations: bool) -> dict[str, Layout]:
     """The layout of each tensor, by name. Empty if the model cannot run on a batch of another size."""
     found = batch.tensors()
-    key = ("survey", *((keys, tensor.dim()) for keys, tensor in found))
+    key = ("survey", operations, *((keys, tensor.dim()) for keys, tensor in found))
     if key in resident.facts:
         layouts: dict[str, Layout] = resident.facts[key]
         return layouts
@@ -114,10 +115,10 @@ def survey(resident: Resident, batch: Batch, check: Callable[[], None]) -> dict[
     for axis in range(1 if batch.size else min(found[0][1].dim() if found else 0, 2)):
         try:
             single = _Recorder()
-            Pass(resident, check).run(_resized(batch, axis, 1).feed, single)
+            Pass(resident, check).run(_resized(batch, axis, 1).feed, single, operations=operations)
             double = _resized(batch, axis, 2)
             comparer = _Comparer(traits(resident), double, single.shapes)
-            Pass(resident, check).run(double.feed, comparer)
+            Pass(resident, check).run(double.feed, comparer, operations=operations)
         except (Error, IndexError, RuntimeError):
             check()
             continue
@@ -127,3 +128,30 @@ def survey(resident: Resident, batch: Batch, check: Callable[[], None]) -> dict[
     if layouts:
         resident.facts[key] = layouts
     return layouts
+
+
+class Settler:
+    """Surveys the model in the middle of a pass, the first time that a probe needs an axis that is in doubt."""
+
+    def __init__(self, running: Pass, batch: Batch, *, operations: bool) -> None:
+        self._pass, self._batch, self._operations = running, batch, operations
+        self._traits = traits(running.resident)
+
+    def for_tensor(self, name: str, layout: Layout, batch_size: int | None) -> Callable[[], Layout] | None:
+        """`Named.settle`."""
+        # With one sample, an axis of one is the batch to all effects. With more, a table may be as long by chance.
+        chance = self._traits.sequences and batch_size != 1 and "H" not in layout.axes
+        doubt = "?" in layout.axes or chance or (self._traits.sequence_first and self._batch.size is None)
+        return partial(self._settle, name, layout) if doubt else None
+
+    @cached_property
+    def _surveyed(self) -> dict[str, Layout]:
+        with self._pass.parked():
+            return survey(self._pass.resident, self._batch, self._pass.check, self._operations)
+
+    def _settle(self, name: str, tracked: Layout) -> Layout:
+        surveyed = self._surveyed.get(name)
+        if surveyed is None or len(surveyed.axes) != len(tracked.axes):
+            return tracked
+        # Which axis is which holds for any input, but the grid of patches is this input's own.
+        return surveyed._replace(patches=tracked.patches if surveyed.axes == tracked.axes else None)

@@ -18,7 +18,7 @@ from layerscope_server.layout.types import Anchor, anchor, normalises_last_axis
 from layerscope_server.names import Keys, tensor_name
 
 _SPACE = {1: "L", 2: "HW", 3: "DHW"}
-_MOVES_AXES = ("Permute", "Transpose", "Rearrange")
+_MOVES_AXES = ("permute", "transpose", "rearrange", "reshape", "view", "einsum")
 _RECENT_SHAPES = 12
 
 
@@ -140,7 +140,7 @@ class Tracker:
         ambiguous = any(shape[1:].count(shape[at]) > 1 for at in known)
         if (ambiguous or not known) and normalises_last_axis(call.site.module, shape):
             return len(shape) - 1
-        if ambiguous and not is_input and any(word in call.site.type for word in _MOVES_AXES):
+        if ambiguous and not is_input and any(word in call.site.type.lower() for word in _MOVES_AXES):
             return None
         if len(known) == 1:
             return next(iter(known))

@@ -1,7 +1,6 @@
 """What a watcher's selector takes: activations, parameters and gradients. The rule is at `WatchRequest.probes`."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -10,9 +9,8 @@ import torch
 from layerscope.errors import InvalidInput, NotFound
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.named import Probe
-from layerscope_server.selectors import LayerSelector, parse_item, select_keys
-
-GRAD = "@grad"
+from layerscope_server.selectors import GRAD, LayerSelector, parse_item, select_keys
+from layerscope_server.steering.selection import names_layers
 
 
 @dataclass(frozen=True)
@@ -56,13 +54,15 @@ class Selection:
         for item in wanted or probe.default_layers:
             if item.endswith(GRAD):
                 self.gradient_items[item] = self._gradients(item)
-            elif self._is_layer(item):
+            elif names_layers(self._tree, item):
                 self._layers.append(item)
             else:
                 self.parameters |= self._keys(item)
         self.gradients: set[str] = set().union(*self.gradient_items.values())
         excluded = [item for item in probe.layers if item.startswith("!") and self._exclude(item[1:])]
         self.selector = LayerSelector(tree, self._layers + excluded) if self._layers else None
+        if self.selector and self.selector.wants_operations:
+            raise InvalidInput("tracing operations would change the kernels that training runs; watch modules instead")
         if not (self.selector or self.parameters or self.gradients):
             raise InvalidInput("the exclusions leave nothing to watch; exclude less")
 
@@ -77,11 +77,6 @@ class Selection:
                     "watch parameters and gradients ('*.weight', '*.weight@grad'), or train without compiling"
                 )
 
-    def _is_layer(self, item: str) -> bool:
-        with suppress(NotFound):
-            return bool(parse_item(self._tree, item))
-        return False
-
     def _keys(self, item: str) -> set[str]:
         if item.startswith(("type=", "depth=")) or item in self._tree.aliases:
             parse_item(self._tree, item)  # It can only mean modules, and this says why it matches none.
@@ -93,7 +88,7 @@ class Selection:
 
     def _gradients(self, item: str) -> set[str]:
         key = item.removesuffix(GRAD)
-        if "*" not in key and (not key or self._is_layer(key)):
+        if "*" not in key and (not key or names_layers(self._tree, key)):
             raise InvalidInput(
                 f"{item!r} is the gradient at an output, and only parameters' gradients are watched; "
                 "name those, as in 'conv1.weight@grad' or 'conv1.*@grad'"
@@ -108,9 +103,9 @@ class Selection:
         try:
             keys = self._keys(item)
         except NotFound:
-            if not self._is_layer(item):
+            if not names_layers(self._tree, item):
                 raise
             keys = set()
         self.parameters -= keys
         self.gradients -= keys
-        return self._is_layer(item)
+        return names_layers(self._tree, item)

@@ -20,10 +20,11 @@ from layerscope_server.inputs import Batch
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.layout.types import weight_axes
 from layerscope_server.live.draft import Draft, QuietProbe
-from layerscope_server.live.selection import GRAD, Entry, Selection
+from layerscope_server.live.selection import Entry, Selection
 from layerscope_server.live.updates import parameter_ids
 from layerscope_server.named import Named, dense
 from layerscope_server.probes.base import Order
+from layerscope_server.selectors import GRAD
 from layerscope_server.sources.activations import Activations
 from layerscope_server.transfer import Fetch, to_host
 

@@ -162,7 +162,7 @@ def _pool(reduced: Reduced, how: str) -> None:
         return
     if any(tensor.shape[axis] == 0 for axis in over) or (tensor.is_complex() and how == "max"):
         raise reduced.refusal(f"pool={how!r}", "it has no values that can be pooled so")
-    real = _real_tokens(reduced)
+    real = real_tokens(reduced)
     if how in ("cls", "last_token"):
         if [axes[axis] for axis in over] != ["T"]:
             raise reduced.refusal(f"pool={how!r}", "it has no token axis")
@@ -183,7 +183,7 @@ def _pool(reduced: Reduced, how: str) -> None:
     reduced.axes = "".join(letter for axis, letter in enumerate(axes) if axis not in over)
 
 
-def _real_tokens(reduced: Reduced) -> torch.Tensor | None:
+def real_tokens(reduced: Reduced) -> torch.Tensor | None:
     """The padding mask, shaped to broadcast over the tensor."""
     mask, axes = reduced.mask, reduced.axes
     if mask is None:

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from layerscope.errors import InvalidInput
 from layerscope.views.stats import Stats
+from layerscope.views.totals import DEFAULT_BINS
 from layerscope.wire.values import encode_stats
 from layerscope_server.named import Named
 from layerscope_server.probes.base import BaseProbe, Order
 from layerscope_server.probes.measure import measure
 from layerscope_server.probes.reduction import reduce
-
-DEFAULT_BINS = 50
 
 
 def start_stats(named: Named, order: Order) -> tuple[str, Callable[[], Stats]]:

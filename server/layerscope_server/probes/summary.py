@@ -52,7 +52,7 @@ class _Table:
         row, flops = entry[1]
         row.outputs.extend(_types(call.outputs))
         row.leaf, row.macs = call.leaf, (self._counter.flops - flops) // 2
-        self.leaf_bytes += _bytes(call.outputs) if call.leaf else 0
+        self.leaf_bytes += _bytes(call.outputs) if call.leaf and not call.site.op else 0
 
 
 class _Stopwatch:
@@ -76,7 +76,7 @@ def _describe_parameters(rows: list[tuple[Site, result_pb2.Summary.Row]]) -> Non
     for site, row in rows:
         if site not in counts:
             counts[site] = count_params(site.module)
-        row.type, row.params = site.type, counts[site]
+        row.type, row.params, row.operation = site.type, counts[site], bool(site.op)
         own = [id(parameter) for parameter in site.module.parameters(recurse=row.leaf)]
         row.tied_to = next((first_user[each] for each in own if each in first_user), "")
         for each in own:
@@ -84,15 +84,18 @@ def _describe_parameters(rows: list[tuple[Site, result_pb2.Summary.Row]]) -> Non
 
 
 def send_summary(order: Order, resident: Resident, batch: Batch, check: Callable[[], None]) -> None:
+    operations = order.options.get("ops", False)
     with FlopCounter() as counter:
         table = _Table(resident, counted := batch.copy(), counter)
-        Pass(resident, check).run(counted.feed, table)
+        Pass(resident, check).run(counted.feed, table, operations=operations)
     _describe_parameters(table.rows)
     root, *rows = (row for _, row in table.rows)
-    if root.leaf:
+    if not rows:
         root.depth, rows = 1, [root]
     if order.options.get("timed"):
-        Pass(resident, check).run(batch.copy().feed, stopwatch := _Stopwatch(resident.placement[0]))
+        Pass(resident, check).run(
+            batch.copy().feed, stopwatch := _Stopwatch(resident.placement[0]), operations=operations
+        )
         for row in rows:
             if (seconds := stopwatch.seconds.get(row.name, -1)) >= 0:
                 row.seconds = seconds

@@ -16,6 +16,7 @@ from layerscope import grpc_settings
 from layerscope.errors import InvalidInput, Unavailable
 from layerscope.limits import flag
 from layerscope.listening import Listening
+from layerscope.local_tokens import state_folder
 from layerscope_server.catalogue import Catalogue
 from layerscope_server.rpc import health
 from layerscope_server.rpc.access import Access
@@ -54,7 +55,9 @@ class Server:
             try:
                 self._open(listening, stack)
             except OSError as error:
-                raise InvalidInput(f"cannot use {error.filename}: {error.strerror}; check the path") from None
+                raise InvalidInput(
+                    f"cannot use {error.filename or state_folder()}: {error.strerror}; check it"
+                ) from None
             self._cleanup = stack.pop_all()
 
     def _open(self, listening: Listening, stack: ExitStack) -> None:

@@ -15,6 +15,7 @@ from layerscope_server.delivery import Cancelled, Outbox
 from layerscope_server.diff import diff_parameters
 from layerscope_server.evaluation import evaluate
 from layerscope_server.host import server_info
+from layerscope_server.inbox import Inbox
 from layerscope_server.inputs import Blobs
 from layerscope_server.inspection import inspect
 from layerscope_server.link import adapt_to_link
@@ -79,7 +80,7 @@ class Servicer:
     ) -> Iterator[pb.DiffParametersResponse]:
         return diff_parameters(self._catalogue, request, _check(context))
 
-    def Evaluate(self, requests: Iterator[evaluate_pb2.EvaluateRequest], context: Context) -> Iterator[bytes]:
+    def Evaluate(self, requests: Inbox[evaluate_pb2.EvaluateRequest], context: Context) -> Iterator[bytes]:
         return _for_link(self._stream(partial(evaluate, self._catalogue, requests), context), context)
 
     def Watch(self, request: watch_pb2.WatchRequest, context: Context) -> Iterator[bytes]:

@@ -11,15 +11,15 @@ from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.inputs import Batch
-from layerscope_server.layout.survey import make_tracker
+from layerscope_server.layout.survey import Settler, make_tracker
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named, Probe
 from layerscope_server.names import Found, tensor_name
 from layerscope_server.selectors import LayerSelector
 from layerscope_server.transfer import to_host
 
-Settler = Callable[[str, Layout], Callable[[], Layout] | None]
-"""Gives `Named.settle` for a tensor's name and tracked layout."""
+Changer = Callable[[Named, Call], torch.Tensor]
+"""Sees a tensor before the probes do, and gives the one that they, and the pass, go on with."""
 
 
 def _head(tree: Tree) -> set[Site]:
@@ -39,7 +39,9 @@ class Activations:
         probes: Sequence[tuple[Probe, LayerSelector]],
         batch: Batch,
         *,
-        settler: Settler = lambda *_: None,
+        settler: Settler | None = None,
+        changers: Sequence[tuple[Changer, LayerSelector]] = (),
+        draws: bool = False,
         pictured: int | None = None,
     ) -> None:
         self.tracker = make_tracker(resident, batch)
@@ -49,7 +51,9 @@ class Activations:
         self._settler = settler
         self._labels = resident.loaded.labels
         self._tokens = _unpadded_tokens(batch)
-        self._pixels = _pixels(resident, batch, pictured) if any(probe.draws for probe, _ in probes) else None
+        self._changers = changers
+        self._draws = draws or any(probe.draws for probe, _ in probes)
+        self._pixels = _pixels(resident, batch, pictured) if self._draws else None
 
     def enter(self, call: Call) -> None:
         self._offer(call, True, call.inputs, self.tracker.enter(call))
@@ -59,17 +63,27 @@ class Activations:
 
     def _offer(self, call: Call, is_input: bool, found: Found, layouts: list[Layout]) -> None:
         site = call.site
-        for (keys, tensor), layout in zip(found, layouts, strict=True):
+        for index, ((keys, tensor), layout) in enumerate(zip(found, layouts, strict=True)):
             name = tensor_name(site.name, call.number, is_input, keys)
+            for change, selector in self._changers:
+                applies = tensor.is_floating_point() or not selector.floats_only
+                if applies and selector.selects(call, is_input, keys, name):
+                    changed = change(self._named(site, is_input, name, tensor, layout), call)
+                    if changed is not tensor:
+                        found[index], tensor, call.replaced = (keys, changed), changed, True
             for probe, selector in self._probes:
                 if selector.selects(call, is_input, keys, name):
-                    named = Named(name, tensor, layout, site.type, tokens=self._tokens, pixels=self._pixels)
-                    named.is_input = is_input and not site.path
-                    named.mask = self._mask_for(name)
-                    if probe.draws and not is_input and site in self._head:
-                        named.labels = self._labels
-                    named.settle = self._settler(name, layout)
-                    probe.take(named)
+                    probe.take(self._named(site, is_input, name, tensor, layout))
+
+    def _named(self, site: Site, is_input: bool, name: str, tensor: torch.Tensor, layout: Layout) -> Named:
+        named = Named(name, tensor, layout, site.type, tokens=self._tokens, pixels=self._pixels)
+        named.is_input = is_input and not site.path
+        named.mask = self._mask_for(name)
+        if self._draws and not is_input and site in self._head:
+            named.labels = self._labels
+        if self._settler:
+            named.settle = self._settler.for_tensor(name, layout, self.tracker.batch)
+        return named
 
     @cached_property
     def _head(self) -> set[Site]:

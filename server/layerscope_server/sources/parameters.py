@@ -42,15 +42,19 @@ def open_state(catalogue: Catalogue, weights: service_pb2.Weights, check: Callab
         yield StateDict(describe(resident), {key: site for key, (site, _) in entries.items()}, read)
 
 
+def named_parameter(key: str, site: Site | None, tensor: torch.Tensor) -> Named:
+    layout = Layout(weight_axes(site.module if site else None, key, tensor.dim()), shared=True)
+    return Named(key, tensor, layout, site.type if site else "", is_parameter=True)
+
+
 def run_parameters(state: StateDict, probes: Sequence[Probe], check: Callable[[], None]) -> None:
     selections = [set(select_keys(state.owners, probe.layers)) for probe in probes]
     for key, site in state.owners.items():
         takers = [probe for probe, keys in zip(probes, selections, strict=True) if key in keys]
         if takers:
             check()
-            tensor = state.read(key)
-            layout = Layout(weight_axes(site.module if site else None, key, tensor.dim()), shared=True)
+            named = named_parameter(key, site, state.read(key))
             for probe in takers:
-                probe.take(Named(key, tensor, layout, site.type if site else "", is_parameter=True))
+                probe.take(named)
     for probe in probes:
         probe.finish()

@@ -1,0 +1,60 @@
+"""Reports the functional operations of a pass: `F.relu`, `+`, `torch.cat` and the rest."""
+
+import operator
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from layerscope_server.capture.hooks import Trace, current_trace
+
+_SYNONYMS = {"truediv": "div", "floordiv": "floor_divide", "concat": "cat", "concatenate": "cat"}
+_NO_OPERATIONS = frozenset(
+    {"get", "set", "size", "dim", "numel", "len", "stride", "is_contiguous", "is_floating_point"}
+)
+
+
+@lru_cache(maxsize=4096)
+def _plain_name(name: str) -> str:
+    """`x + y`, `1 + x`, `x += y`, `x.add_(y)` and `torch.add` are all "add"."""
+    word = name.partition(".")[0].strip("_")
+    if word[:1] in ("r", "i") and name.startswith("__") and hasattr(operator, f"__{word[1:]}__"):
+        word = word[1:]
+    word = {"rsub": "sub", "rdiv": "div", "idiv": "div"}.get(word, word)
+    return _SYNONYMS.get(word, word)
+
+
+@lru_cache(maxsize=1024)
+def _is_torchs_own(kind: type) -> bool:
+    owner = next(base for base in kind.__mro__ if "forward" in vars(base))
+    return owner.__module__.startswith("torch.nn.")
+
+
+def _is_one_operation(module: nn.Module) -> bool:
+    """torch's own layers are, and what they give already has their name."""
+    kind: Any = type(module)
+    return _is_torchs_own(kind) and not module._modules.keys() - {"parametrizations"}
+
+
+class Operations(TorchFunctionMode):
+    """Entered only for a request that asks for operations: it slows a pass, and switches fused kernels off."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        trace, kwargs = self._trace, kwargs or {}
+        if trace.observing or not trace.stack or current_trace() is not trace:
+            return func(*args, **kwargs)
+        spelling, owner = getattr(func, "__name__", "call"), trace.stack[-1].site
+        if (name := _plain_name(spelling)) in _NO_OPERATIONS or _is_one_operation(owner.module):
+            return func(*args, **kwargs)
+        site = owner.operation(name)
+        args, kwargs = trace.enter(site, args, kwargs) or (args, kwargs)
+        result = func(*args, **kwargs)
+        in_place = name == "setitem" or (bool(args) and result is args[0] and spelling.endswith("_"))
+        changed = trace.leave(site, args[0] if in_place else result, in_place=in_place)
+        return result if changed is None or result is None else changed

@@ -1,0 +1,1 @@
+"""What a request does to its own pass: edits and gradients."""

@@ -1,0 +1,96 @@
+"""Packing for slow links, through a real server and a relay that holds its bytes back."""
+
+import socket
+import threading
+import time
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+import layerscope as ls
+from layerscope._seam import serve as start_server
+from layerscope.v1.part_pb2 import Packed
+from layerscope.wire.packing import Packer, Unpacker
+from tests.oracle import assert_same, hooked
+from tests.toys import Apply
+
+TOKEN = "a-token-for-the-relay-test"
+
+
+@contextmanager
+def relay(address, bytes_per_second):
+    """An address that leads to `address`, and a list of the sizes of what comes back through it."""
+    sizes = []
+
+    def pump(source, sink, slow):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+                if slow:
+                    sizes.append(len(data))
+                    time.sleep(len(data) / bytes_per_second)
+
+    def accept():
+        host, port = address.split(":")
+        with listener.accept()[0] as near, socket.create_connection((host, int(port))) as far:
+            back = threading.Thread(target=pump, args=(far, near, True))
+            back.start()
+            pump(near, far, False)
+            far.shutdown(socket.SHUT_RDWR)
+            back.join()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=accept, daemon=True)
+        thread.start()
+        yield f"127.0.0.1:{listener.getsockname()[1]}", sizes
+        thread.join(10)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("LAYERSCOPE_TOKEN", TOKEN)
+    kinds = [torch.float32, torch.bfloat16, torch.float64, torch.int8, torch.float32] * 3
+    blocks = [
+        nn.Sequential(Apply(lambda x, kind=kind: (x * 1.1 - 0.5).to(kind)), nn.Identity(), nn.ReLU()) for kind in kinds
+    ]
+    model = nn.Sequential(*blocks)
+    server = start_server({"net": model}, listen="127.0.0.1:0")
+    yield server.address, model
+    server.stop()
+
+
+def test_a_slow_link_carries_fewer_bytes_and_the_same_bits(server):
+    address, model = server
+    x = torch.randn(300_001) * 9
+    x[:3] = torch.tensor([-0.0, torch.nan, -torch.inf])
+    expected = hooked(model, x)
+    with relay(address, 40e6) as (slow, sizes), ls.connect(slow) as scope:
+        assert_same(scope.model("net").activations(x), expected)
+    assert sum(sizes) < 0.7 * sum(value.nbytes for value in expected.values())
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([1, 2, 4, 8]), st.integers(0, 3), st.floats(0, 1), st.booleans()), max_size=25)
+)
+def test_any_sequence_of_words_round_trips(steps):
+    packer, unpacker = Packer(), Unpacker()
+    for width, seed, zeros, rectify in steps:
+        words = np.frombuffer(np.random.default_rng(seed).bytes(8 * 301), f"i{width}").copy()
+        words[: int(round(zeros, 1) * len(words))] = 0
+        data = (words.clip(0) if rectify else words).tobytes()
+        assert unpacker.unpack(packer.pack(memoryview(data), width)) == data
+
+
+@pytest.mark.parametrize(
+    "change", [{"size": 2**31}, {"size": 12}, {"width": 3}, {"repeats": 1}, {"present": b"no"}, {"planes": [b"x"]}]
+)
+def test_malformed_packing_is_refused(change):
+    packed = Packer().pack(memoryview(bytes(range(1, 17))), 4)
+    packed.MergeFrom(Packed(**change))
+    with pytest.raises(ValueError, match=r"."):
+        Unpacker().unpack(packed)
