@@ -1,11 +1,13 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import fields
 from http.client import HTTPConnection
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 import torch
@@ -226,3 +228,25 @@ def test_the_client_imports_nothing_that_only_tls_or_the_server_needs():
     script = "import sys, layerscope; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"cryptography", "prometheus_client", "platformdirs", "torch"} & set(imported)
+
+
+def test_a_stranger_s_open_calls_do_not_keep_a_training_script_from_ending(state):
+    script = "import torch, layerscope as ls; input(ls.attach(torch.nn.ReLU(), listen='127.0.0.1:0').address + '\\n')"
+    with running(sys.executable, "-c", script) as process:
+        address = process.stdout.readline().strip()
+        with grpc.insecure_channel(address) as channel, ls.connect(address) as scope:
+            watching = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")
+            assert next(watching) and scope.models()
+            process.communicate("\n", timeout=15)
+    assert process.returncode == 0
+    assert not list(state.iterdir())
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
+def test_compose_publishes_on_loopback():
+    command = ["docker-compose", "--profile", "gpu", "config", "--format", "json"]
+    services = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))["services"]
+    assert {name: [port["host_ip"] for port in each["ports"]] for name, each in services.items()} == {
+        "cpu": ["127.0.0.1"],
+        "gpu": ["127.0.0.1"],
+    }
