@@ -14,6 +14,7 @@ from layerscope._endpoint import Endpoint, find_endpoint
 from layerscope._requests import Outgoing
 from layerscope.errors import Error, Timeout, Unauthenticated, Unavailable
 from layerscope.limits import flag
+from layerscope.wire.frames import ACCEPT_PACKED
 from layerscope.wire.statuses import OWN_STATUS
 
 M = TypeVar("M", bound=Message)
@@ -56,7 +57,12 @@ class Channel:
         self._methods: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
         self._closed = False
+        self._wishes = () if self._endpoint.address.port is None else (ACCEPT_PACKED,)
         self._pid = os.getpid()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
 
     @property
     def inherited(self) -> bool:
@@ -77,7 +83,7 @@ class Channel:
 
     def stream(self, method: str, request: Message, timeout: float | None) -> Stream:
         call, token = self._method("unary_stream", method, timeout)
-        return Stream(call(request.SerializeToString(), timeout, _header(token)), self, token)
+        return Stream(call(request.SerializeToString(), timeout, _header(token) + self._wishes), self, token)
 
     def inspect(self, outgoing: Outgoing, timeout: float | None) -> Stream:
         if not outgoing.uploads:
@@ -87,7 +93,7 @@ class Channel:
     def duplex(self, method: str, requests: Iterator[bytes], timeout: float | None) -> Stream:
         """gRPC draws `requests` on a thread of its own, and cancels the call if they raise."""
         call, token = self._method("stream_stream", method, timeout)
-        return Stream(call(requests, timeout, _header(token)), self, token)
+        return Stream(call(requests, timeout, _header(token) + self._wishes), self, token)
 
     def close(self) -> None:
         self._closed = True
@@ -109,7 +115,7 @@ class Channel:
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             return Timeout("the call ran past its timeout; raise the timeout, or ask for less")
         if code is grpc.StatusCode.CANCELLED:
-            if self._closed or details.startswith("Locally"):
+            if self.closed or details.startswith("Locally"):
                 return Unavailable(f"the call to {self.address} was cancelled, because this end closed; call again")
             return Unavailable(
                 f"{self.address} cancelled the call: it is stopping, or this client neither read nor sent for longer "
@@ -140,7 +146,7 @@ class Channel:
         token, fingerprint = self._endpoint.secrets()
         if (call := self._methods.get((fingerprint, method))) is None:
             with self._lock:
-                if self._closed:
+                if self.closed:
                     raise Unavailable("this connection is closed; make the call inside its `with` block")
                 if fingerprint not in self._channels:
                     self._channels[fingerprint] = dial(self._endpoint, fingerprint, timeout)
@@ -149,5 +155,5 @@ class Channel:
         return call, token
 
 
-def _header(token: str) -> tuple[tuple[str, str], ...] | None:
-    return (("authorization", f"Bearer {token}"),) if token else None
+def _header(token: str) -> tuple[tuple[str, str], ...]:
+    return (("authorization", f"Bearer {token}"),) if token else ()

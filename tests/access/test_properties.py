@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import layerscope as ls
 from layerscope._assembler import Assembler
-from layerscope.v1 import evaluate_pb2, part_pb2, probe_pb2, tensor_pb2
+from layerscope.v1 import evaluate_pb2, part_pb2, probe_pb2, steering_pb2, tensor_pb2
 from layerscope.v1 import service_pb2 as pb
 from tests.access.calling import SERVICE, forward_request
 from tests.toys import Apply, chain, small_cnn
@@ -131,6 +131,28 @@ def test_any_probe_on_any_source(send, probe, source):
 @given(messages(tensor_pb2.Input.DESCRIPTOR, 6), st.sampled_from(["lenet", "same"]))
 def test_any_input(send, given, model):
     send("Inspect", pb.InspectRequest(forward={"model": model, "input": given}, probes=[{"stats": {}}]))
+
+
+@st.composite
+def edits(draw):
+    edit = draw(messages(steering_pb2.Edit.DESCRIPTOR))
+    edit.MergeFrom(draw(messages(steering_pb2.Edit.DESCRIPTOR)))
+    edit.layers[:] = [draw(st.sampled_from(["stem", "fc", "body.0.relu#1", "@input"]))]
+    return edit
+
+
+@settings(max_examples=200)
+@given(
+    messages(steering_pb2.Steering.DESCRIPTOR),
+    st.lists(edits(), max_size=1),
+    st.sampled_from(["fc", "stem@grad", "@input@grad", "stem.weight@grad", "body.0:add"]),
+)
+def test_any_steering(send, steering, edits, layer):
+    request = forward_request("cnn", X, ls.tensors(layer))
+    request.forward.steering.CopyFrom(steering)
+    request.forward.steering.edits.extend(edits)
+    if (replies := send("Inspect", request)) is not None:
+        assemble(replies)
 
 
 SIZES = {"FLOAT32": 4, "FLOAT64": 8, "FLOAT16": 2, "BFLOAT16": 2, "INT8": 1, "INT64": 8, "UINT16": 2, "COMPLEX64": 8}

@@ -117,7 +117,7 @@ class Link:
             except (Unavailable, Unauthenticated):  # A server that is starting may not have left its token yet.
                 self.close()
                 give_up = give_up or time.monotonic() + self._retry
-                if time.monotonic() >= give_up or self._channel._closed or self._channel.inherited:
+                if time.monotonic() >= give_up or self._channel.closed or self._channel.inherited:
                     raise
                 time.sleep(_PAUSE_SECONDS)
 
