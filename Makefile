@@ -6,7 +6,7 @@ GENERATOR := grpcio-tools==1.67.1 mypy-protobuf==3.6.0
 PEERS := triton mlserver torchlens
 export PATH := $(CURDIR)/.tools/grpcurl/bin:$(PATH)
 
-.PHONY: demo test lint proto check-proto bench zoo soak gallery clean
+.PHONY: demo test lint proto check-proto bench zoo soak gpu-check gallery clean
 
 demo: .venv/server.stamp  ## What each layer of a trained LeNet makes of a digit
 	$(BIN)/layerscope demo
@@ -39,6 +39,13 @@ zoo: .venv/dev.stamp  ## Every model family against its own library. Downloads m
 
 soak: .venv/dev.stamp  ## 32 unruly clients for ten minutes, and long evaluations
 	$(BIN)/pytest tests/soak $(ARGS)
+
+# It installs nothing, so that it runs on a GPU host with no network. It uses .venv where there is one.
+gpu-check: GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu-check:  ## The CUDA tests and the GPU rows of the benchmark
+	@$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'gpu-check needs a GPU, and torch sees none')"
+	PYTHONPATH=$(CURDIR)/client:$(CURDIR)/server:$(CURDIR)/models $(GPU_PYTHON) -m pytest -m gpu --ignore=tests/zoo --ignore=tests/soak
+	PYTHONPATH=$(CURDIR)/client:$(CURDIR)/server:$(CURDIR)/models $(GPU_PYTHON) -m benchmarks gpu
 
 gallery: .venv/dev.stamp  ## Redraws docs/images. Downloads models
 	$(BIN)/python scripts/gallery.py

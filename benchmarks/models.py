@@ -38,6 +38,26 @@ def deep() -> nn.Module:
     return _seeded(torchvision.models.efficientnet_v2_l)
 
 
+def convnext() -> nn.Module:
+    return _seeded(torchvision.models.convnext_tiny)
+
+
+def pretrained() -> nn.Module:
+    """torchvision's ResNet-50, with trained weights that the model hub has."""
+    import timm
+
+    model = resnet50()
+    model.load_state_dict(timm.create_model("resnet50.a1_in1k", pretrained=True).state_dict())
+    return model
+
+
+def photo() -> np.ndarray:
+    from PIL import Image
+    from skimage.data import chelsea
+
+    return torchvision.models.ResNet50_Weights.DEFAULT.transforms()(Image.fromarray(chelsea()))[None].numpy()
+
+
 def images(count: int, side: int = 224) -> np.ndarray:
     return np.random.default_rng(count).standard_normal((count, 3, side, side), np.float32)
 

@@ -22,6 +22,12 @@ class Process:
         """Resident memory: by default, its peak since `reset_peak`."""
         return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[0]) * 1024 / 1e6
 
+    def family_megabytes(self) -> float:
+        """The peaks of this process and its descendants together."""
+        tasks = Path(f"/proc/{self.pid}/task").glob("*/children")
+        children = [Process(int(pid)) for task in tasks for pid in task.read_text().split()]
+        return self.megabytes() + sum(child.family_megabytes() for child in children)
+
 
 THIS = Process(os.getpid())
 

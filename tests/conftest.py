@@ -63,3 +63,8 @@ def thin_python(tmp_path_factory):
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile"]
     subprocess.run([*install, ROOT, "nbclient", "ipykernel"], check=True, capture_output=True)
     return python
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")

@@ -7,8 +7,11 @@ from functools import partial
 
 import layerscope as ls
 from benchmarks import models, processes
-from benchmarks.peers import flight, floor, handwritten
+from benchmarks.peers import flight, floor, handwritten, triton_server
 from benchmarks.timing import note, race
+from benchmarks.worker import digest, python_of, worker
+
+_IN_THEIR_OWN_ENVIRONMENT = {"Triton": "triton", "MLServer": "mlserver"}
 
 
 def _first_result(net: ls.Model, x) -> float:
@@ -19,29 +22,50 @@ def _first_result(net: ls.Model, x) -> float:
         return time.perf_counter() - start
 
 
+def _peak(call, server: processes.Process, client: processes.Process, bare: float) -> str:
+    for process in (server, client):
+        process.reset_peak()
+    before = client.megabytes()
+    call()
+    return f"{server.family_megabytes() - bare:,.0f} MB, {client.megabytes() - before:,.0f} MB"
+
+
 def run() -> None:
     with ExitStack() as stack:
-        servers = {"layerscope": stack.enter_context(processes.layerscope(models.spec("resnet50")))}
-        net = stack.enter_context(ls.connect(servers["layerscope"].address)).model("resnet50")
-        calls = {"layerscope": net.activations}
-        for name, peer in {"hand-written gRPC": handwritten, "Arrow Flight": flight}.items():
-            servers[name] = stack.enter_context(processes.started(peer.__name__))
-            calls[name] = peer.client(servers[name].address)
+        ours = stack.enter_context(processes.layerscope(models.spec("resnet50")))
+        net = stack.enter_context(ls.connect(ours.address)).model("resnet50")
         bare = stack.enter_context(processes.started(floor.__name__))
-        raw, local = floor.client(bare.address), models.resnet50()
+        raw, local, inputs = floor.client(bare.address), models.resnet50(), {n: models.images(n) for n in (1, 8)}
         raw(8)
         bare_memory = bare.megabytes()
-        for batch, rounds in ((1, 15), (8, 7)):
-            x = models.images(batch)
-            expected = models.hooked_pass(local, x)
-            for call in calls.values():
-                models.assert_equal(call(x), expected)
-            size = sum(value.nbytes for value in expected.values())
-            del expected
-            contenders = {name: partial(call, x) for name, call in calls.items()}
-            contenders |= {"floor": partial(raw, batch, size), "bare pass": partial(raw, batch)}
-            medians = race(f"All layers of ResNet-50, batch {batch} ({size / 1e6:,.0f} MB)", contenders, rounds)
-            first = statistics.median(_first_result(net, x) for _ in range(rounds))
+        expected = {n: digest(models.hooked_pass(local, x)) for n, x in inputs.items()}
+        size = sum(value.nbytes for value in models.hooked_pass(local, inputs[1]).values())
+
+        ends = {"layerscope": (ours, processes.THIS, net.activations)}
+        for name, peer in {"hand-written gRPC": handwritten, "Arrow Flight": flight}.items():
+            server = stack.enter_context(processes.started(peer.__name__))
+            ends[name] = server, processes.THIS, peer.client(server.address)
+        for batch, rounds in ((1, 21), (8, 7)):
+            contenders = {name: partial(call, inputs[batch]) for name, (_, _, call) in ends.items()}
+            assert all(digest(call()) == expected[batch] for call in contenders.values())
+            contenders |= {"floor": partial(raw, batch, batch * size), "bare pass": partial(raw, batch)}
+            medians = race(f"All layers of ResNet-50, batch {batch} ({batch * size / 1e6:,.0f} MB)", contenders, rounds)
+            first = statistics.median(_first_result(net, inputs[batch]) for _ in range(rounds))
             note(f"first result, {first * 1e3:.1f} ms", f"{first / medians['bare pass']:.0%} of a bare pass")
-        for name, server in servers.items():
-            note(f"server's peak above a bare pass: {name}", f"{server.megabytes() - bare_memory:,.0f} MB")
+        print("Peak memory at batch 8: the server's above a bare pass, and what the call adds to the client's")
+        for name, (server, client, call) in ends.items():
+            note(name, _peak(partial(call, inputs[8]), server, client, bare_memory))
+
+        # One at a time, because each holds many GB at batch 8.
+        for name, peer in _IN_THEIR_OWN_ENVIRONMENT.items():
+            module = f"benchmarks.peers.{peer}_server"
+            with (
+                processes.started(module, python=python_of(peer), env=triton_server.ENVIRONMENT) as server,
+                worker(peer, module, server.address) as client,
+            ):
+                for batch, rounds in ((1, 7), (8, 2)):
+                    assert client("layers", batch, check=True) == expected[batch]
+                    theirs = partial(client, "layers", batch)
+                    contenders = {"layerscope": partial(net.activations, inputs[batch]), name: theirs}
+                    race(f"All layers of ResNet-50, batch {batch}", contenders, rounds, warm=False)
+                note("its peak memory, as above", _peak(theirs, server, processes.Process(client.pid), bare_memory))

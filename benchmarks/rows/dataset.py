@@ -8,6 +8,7 @@ import numpy as np
 import layerscope as ls
 from benchmarks import models, processes
 from benchmarks.timing import race
+from benchmarks.worker import worker
 
 SAMPLES, BATCH = 256, 32
 LAYERS = ["layer2", "layer3", "layer4"]
@@ -34,6 +35,7 @@ def run() -> None:
         processes.layerscope(models.spec("resnet18")) as server,
         ls.connect(server.address) as scope,
         tempfile.TemporaryDirectory() as scratch,
+        worker("torchlens", "benchmarks.peers.torchlens_local") as peer,
     ):
         net, probe = scope.model("resnet18"), ls.tensors(LAYERS, pool="mean")
 
@@ -45,4 +47,6 @@ def run() -> None:
         for name, expected in pooled(local, batches[-1]).items():
             np.testing.assert_allclose(stored.tensor(name)[-BATCH:], expected, rtol=1e-4, atol=1e-6)
         contenders = {"layerscope": ours, "bare passes": lambda: [models.bare_pass(local, each) for each in batches]}
+        peer("extract", BATCH, LAYERS, BATCH)
+        contenders["TorchLens extract_dataset"] = lambda: peer("extract", SAMPLES, LAYERS, BATCH)
         race(f"{SAMPLES} samples through ResNet-18, three pooled layers to disk", contenders, 3, warm=False)

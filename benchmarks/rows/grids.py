@@ -14,7 +14,7 @@ from torchvision.utils import make_grid
 import layerscope as ls
 from benchmarks import models, processes
 from benchmarks.timing import note, race
-from layerscope.report import write_report
+from layerscope.report import build_report
 
 _MATPLOTLIB_TILES = 64
 
@@ -67,5 +67,5 @@ def run() -> None:
         race("The default grid of all layers", {"layerscope": partial(net.grids, x), **contenders}, 1, warm=False)
         with tempfile.TemporaryDirectory() as folder:
             page = Path(folder, "report.html")
-            race("The report", {"layerscope": partial(write_report, net, x, page)}, 3)
+            race("The report", {"layerscope": lambda: build_report(net, x).save(page)}, 3)
             note("its size", f"{page.stat().st_size / 1e6:.1f} MB")

@@ -159,11 +159,10 @@ REAL = """
     def forward(self, x):
         return x.flatten()[torch.full((1,), 10**6, device=x.device)].cpu()
 """
-NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 @pytest.mark.parametrize(
-    ("device", "forward"), [("cpu", MOCK), pytest.param("cuda", REAL, marks=NEEDS_GPU)], ids=["mock", "real"]
+    ("device", "forward"), [("cpu", MOCK), pytest.param("cuda", REAL, marks=pytest.mark.gpu)], ids=["mock", "real"]
 )
 def test_a_sticky_cuda_error_ends_serve(tmp_path, state, device, forward):
     head = "import torch\nclass Net(torch.nn.Linear):\n    def __init__(self):\n        super().__init__(1, 1)\n"

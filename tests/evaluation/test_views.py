@@ -146,7 +146,7 @@ def test_a_last_batch_of_one_that_the_model_squeezes(serve, tmp_path):
     assert run.top("squeeze").rows[:, 0].tolist() == stored.argmax(0).tolist()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["narrow", "broken", "on edges"])
 def test_statistics_and_top_samples_on_a_gpu(serve, tmp_path, kind):
     model, x = chain(same=nn.Identity()), _VALUES[kind]

@@ -228,6 +228,6 @@ def test_adopting_changes_nothing():
             loading.adopt(module, model_config(**{key: value}))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_cuda_is_the_default():
     assert next(loading.load(model_config(spec="lenet")).module.parameters()).is_cuda

@@ -10,7 +10,7 @@ import layerscope as ls
 from tests.oracle import assert_same, assert_stats, hooked
 from tests.toys import Apply, chain, pictures, small_cnn
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.gpu
 
 
 def test_models_go_to_the_gpu_by_default():

@@ -182,7 +182,7 @@ def test_edits_and_gradients_run_beside_plain_requests(serve):
         assert list(pool.map(run, jobs)) == solo
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_cudnn_recurrences_can_be_differentiated(serve):
     model = Wired(lambda m, x: m.lstm(x)[0][:, -1], lstm=nn.LSTM(3, 4, 2, batch_first=True, dropout=0.5))
     x = torch.randn(2, 5, 3)

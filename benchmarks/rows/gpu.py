@@ -1,0 +1,38 @@
+"""ResNet-50 at batch 32 on a GPU. It needs no network, and skips a peer that is not installed."""
+
+from contextlib import ExitStack
+from functools import partial
+from importlib.util import find_spec
+
+import layerscope as ls
+from benchmarks import models, processes
+from benchmarks.rows.stats import assert_close, torch_stats
+from benchmarks.timing import race
+
+
+def run(batch: int = 32, *, device: str = "cuda") -> None:
+    if device != models.DEVICE:
+        print("\nThe GPU rows are skipped: there is no GPU")
+        return
+    local, x = models.resnet50(), models.images(batch)
+    with ExitStack() as stack:
+        server = stack.enter_context(processes.layerscope(models.spec("resnet50")))
+        net = stack.enter_context(ls.connect(server.address)).model("resnet50")
+        contenders = {"layerscope": partial(net.activations, x)}
+        if find_spec("pyarrow"):
+            from benchmarks.peers import flight
+
+            peer = stack.enter_context(processes.started(flight.__name__))
+            contenders["Arrow Flight, hooks with .cpu()"] = partial(flight.client(peer.address), x)
+        contenders["local hooks with .cpu()"] = partial(models.hooked_pass, local, x)
+        models.assert_equal(net.activations(x), models.hooked_pass(local, x))
+        race(f"All layers of ResNet-50 on {device}, batch {batch}", contenders, 3)
+
+        theirs = partial(models.hooked_pass, local, x, torch_stats)
+        assert_close(net.stats(x), theirs())
+        contenders = {"layerscope": partial(net.stats, x), "hooks with .item() and histc": theirs}
+        race(
+            f"Stats of all layers on {device}, batch {batch}",
+            contenders | {"bare pass": partial(models.bare_pass, local, x)},
+            5,
+        )
