@@ -7,15 +7,18 @@ from hypothesis.extra.numpy import arrays
 from torch import nn
 
 import layerscope as ls
+from layerscope_server.probes.measure import on_device
 from tests.oracle import assert_stats, hooked, to_numpy
 from tests.toys import Apply, chain, pictures, small_cnn
 
 NAN, INF = float("nan"), float("inf")
 
 
-@pytest.fixture(scope="module")
-def measure():
-    with ls.embedded({"net": chain(layer=nn.Identity())}) as scope:
+@pytest.fixture(scope="module", params=["compiled loops", "torch operations, as on a GPU"])
+def measure(request):
+    with ls.embedded({"net": chain(layer=nn.Identity())}) as scope, pytest.MonkeyPatch.context() as patch:
+        if "GPU" in request.param:
+            patch.setattr("layerscope_server.probes.measure._scanner", lambda _: on_device.scan)
         net = scope.model("net")
         yield lambda x, **options: net.stats(x, **options)["layer"]
 
@@ -44,6 +47,8 @@ CASES = {
     "tiny float64": lambda: torch.randn(100, dtype=torch.float64) * 1e-200,
     "mean 1e4, std 1e-2": lambda: torch.randn(300_000) * 1e-2 + 1e4,
     "two neighbouring floats": lambda: torch.tensor([1.0, 1.0000001]),
+    "many values on the edges": lambda: torch.randint(-50, 51, (700_001,)) / 10,
+    "float64 on the edges": lambda: torch.linspace(-1 / 3, 1 / 7, 51, dtype=torch.float64),
     "values on the edges": lambda: torch.arange(51.0).repeat(3) / 10,
     "NaN in a later block": lambda: torch.cat([torch.randn(400_000), torch.tensor([NAN, INF])]),
     "more in one bin than float32 can count": lambda: torch.cat([torch.zeros(2**24 + 5), torch.ones(1)]),
