@@ -13,12 +13,24 @@ def _milliseconds(seconds: float) -> str:
 
 
 def race(
-    title: str, contenders: Mapping[str, Callable[[], Any]], rounds: int, *, repeat: int = 1, warm: bool = True
+    title: str,
+    contenders: Mapping[str, Callable[[], Any]],
+    rounds: int,
+    *,
+    repeat: int = 1,
+    warm: bool = True,
+    steady: bool = False,
 ) -> dict[str, float]:
-    """Prints and returns each contender's median. The ratios are to the first, round by round."""
+    """Prints and returns each contender's median. The ratios are to the first, round by round.
+
+    With `steady`, each timed call follows an untimed one. A virtual machine may take back memory that lay idle during
+    the others' turns, and that would be charged to whichever contender holds most.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for turn in range(-warm, rounds):
         for name, work in contenders.items():
+            if steady:
+                work()
             time.sleep(_SETTLE_SECONDS)
             start = time.perf_counter()
             for _ in range(repeat):

@@ -45,11 +45,16 @@ def run() -> None:
         for name, peer in {"hand-written gRPC": handwritten, "Arrow Flight": flight}.items():
             server = stack.enter_context(processes.started(peer.__name__))
             ends[name] = server, processes.THIS, peer.client(server.address)
-        for batch, rounds in ((1, 21), (8, 7)):
+        for batch, rounds in ((1, 21), (8, 5)):
             contenders = {name: partial(call, inputs[batch]) for name, (_, _, call) in ends.items()}
             assert all(digest(call()) == expected[batch] for call in contenders.values())
             contenders |= {"floor": partial(raw, batch, batch * size), "bare pass": partial(raw, batch)}
-            medians = race(f"All layers of ResNet-50, batch {batch} ({batch * size / 1e6:,.0f} MB)", contenders, rounds)
+            medians = race(
+                f"All layers of ResNet-50, batch {batch} ({batch * size / 1e6:,.0f} MB)",
+                contenders,
+                rounds,
+                steady=True,
+            )
             first = statistics.median(_first_result(net, inputs[batch]) for _ in range(rounds))
             note(f"first result, {first * 1e3:.1f} ms", f"{first / medians['bare pass']:.0%} of a bare pass")
         print("Peak memory at batch 8: the server's above a bare pass, and what the call adds to the client's")

@@ -1,4 +1,4 @@
-"""Every leaf output of a pretrained ResNet-50 for a photo, over 1 Gbit/s. The link is in a network namespace of its own."""
+"""Every leaf output of a pretrained ResNet-50 for a photo, over 1 Gbit/s. The link has its own network namespace."""
 
 import shutil
 import subprocess

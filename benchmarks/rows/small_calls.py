@@ -34,6 +34,7 @@ def run() -> None:
         }
         race("All 11 layers of LeNet, one round trip", contenders, 9, repeat=200)
     floor = {"import grpc, numpy": _command(sys.executable, "-c", "import grpc, numpy")}
-    race("Importing", {"import layerscope": _command(sys.executable, "-c", "import layerscope"), **floor}, 9)
+    for code in ("import layerscope", "from layerscope import connect"):
+        race("Importing", {code: _command(sys.executable, "-c", code), **floor}, 9)
     script = Path(sys.executable).with_name("layerscope")
     race("Starting the command line", {"layerscope --help": _command(script, "--help"), **floor}, 9)

@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from layerscope._buffers import take_buffer
 from layerscope._prediction import Prediction
 from layerscope._summary import decode_summary
 from layerscope.errors import Error, InvalidInput, LimitExceeded, Unavailable
@@ -21,6 +22,7 @@ from layerscope.wire.values import decode_grid, decode_stats
 if TYPE_CHECKING:
     from layerscope.wire.packing import Unpacker
 
+_NO_ORIGIN = Origin()
 Mark = evaluate_pb2.BatchMark | watch_pb2.StepMark
 
 
@@ -33,7 +35,7 @@ def cut_short() -> Unavailable:
 
 
 def _array(kind: tensor_pb2.TensorType, payload: NDArray[np.uint8]) -> NDArray[Any]:
-    dtype, shape = numpy_dtype(dtype_name(kind.dtype)), tuple(kind.shape)
+    dtype, shape = numpy_dtype(dtype_name(kind.dtype)), kind.shape[:]
     if math.prod(shape) * dtype.itemsize != len(payload):
         raise ValueError("a tensor's size does not fit its shape")
     return np.ndarray(shape, dtype, payload)
@@ -107,7 +109,7 @@ class Assembler:
             raise ValueError(f"{self._open.name!r} is incomplete")
         match part.WhichOneof("kind"):
             case "result":
-                self._open, self._payload, self._filled = part.result, np.empty(part.result.size, np.uint8), 0
+                self._open, self._payload, self._filled = part.result, take_buffer(part.result.size), 0
             case "start":
                 self.origin = decode_origin(part.start)
             case "prompt":
@@ -124,7 +126,7 @@ class Assembler:
         return None
 
     def _value(self, head: result_pb2.Result, payload: NDArray[np.uint8]) -> Any:
-        origin = self.origin or Origin()
+        origin = self.origin or _NO_ORIGIN
         match head.WhichOneof("value"):
             case "tensor":
                 return _array(head.tensor, payload)

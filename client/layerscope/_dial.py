@@ -12,6 +12,8 @@ from layerscope.errors import Unauthenticated, Unavailable
 
 _HANDSHAKE_SECONDS = 20
 _OPTIONS = [
+    # Reads a stream on the calling thread, in place of a thread that gRPC would start for the call.
+    ("SingleThreadedUnaryStream", 1),
     # A proxy from the environment would otherwise be handed the traffic for a local server too.
     ("grpc.enable_http_proxy", 0),
     # A server that comes back is found within a second, not after minutes of back-off.

@@ -13,6 +13,8 @@ from layerscope_server.failures import public_error
 Later = Callable[[], Iterable[bytes]]
 """Gives frames that are not ready yet: it may wait for a device or an encoder, and may raise."""
 
+_LINGER_SECONDS = 0.002
+_SHARED_BYTES = MESSAGE_BYTES // 4  # Joining frames is a copy, which above this costs more than another message.
 _ENTRY_BYTES = 512  # Charged for each entry, so that a flood of tiny ones is bounded too.
 _END = part_frame(part_pb2.Part(end=result_pb2.End()))
 
@@ -31,6 +33,7 @@ class Outbox:
         self._capacity = capacity
         self._entries: deque[tuple[bytes | Later, int]] = deque()
         self._bytes = 0
+        self._idle = False
         self._closed = False
         self._cancelled = False
         self._error: BaseException | None = None
@@ -83,7 +86,8 @@ class Outbox:
         with self._readable:
             self._entries.append((entry, size + _ENTRY_BYTES))
             self._bytes += size + _ENTRY_BYTES
-            self._readable.notify()
+            if self._worth_waking():
+                self._readable.notify()
 
     def _close(self, error: BaseException | None = None) -> None:
         """The source has ended. `error` is raised to the reader after what is already queued."""
@@ -123,11 +127,19 @@ class Outbox:
 
     def _take(self) -> list[tuple[bytes | Later, int]]:
         with self._readable:
-            self._readable.wait_for(lambda: self._entries or self._closed or self._cancelled)
+            # A small result waits a moment for company: a message costs as much as a dozen small layers do.
+            if not self._readable.wait_for(self._worth_waking, _LINGER_SECONDS):
+                self._idle = True
+                self._readable.wait_for(self._worth_waking)
+                self._idle = False
             entries: list[tuple[bytes | Later, int]] = []
             size = 0
-            # Joining is a copy, which costs more than a message of its own does from about a quarter of the size.
-            while self._entries and (not entries or size + self._entries[0][1] <= MESSAGE_BYTES // 4):
+            while self._entries and (not entries or size + self._entries[0][1] <= _SHARED_BYTES):
                 entries.append(self._entries.popleft())
                 size += entries[-1][1]
             return entries
+
+    def _worth_waking(self) -> bool:
+        return (
+            self._bytes >= (1 if self._idle else min(_SHARED_BYTES, self._capacity)) or self._closed or self._cancelled
+        )

@@ -53,7 +53,9 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to_padded_tensor(0.0)
     if tensor.is_quantized:
         return tensor.dequantize()
-    return (tensor if tensor.layout == torch.strided else tensor.to_dense()).resolve_conj().resolve_neg()
+    if tensor.layout != torch.strided:
+        return tensor.to_dense()
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
 
 def dtype_text(dtype: torch.dtype) -> str:

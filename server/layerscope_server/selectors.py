@@ -145,6 +145,7 @@ class LayerSelector:
         self._unwanted = _by_site(parse_item(tree, text) for text in unwanted)
         self.floats_only = floats_only
         self.wants_operations = any(item.operation for item in self._unmatched)
+        self.wants_inputs = any(item.is_input for item in self._unmatched)
         self._offered: dict[Site, list[str]] = {}
 
     def selects(self, call: Call, is_input: bool, keys: Keys, name: str) -> bool:

@@ -99,14 +99,15 @@ class Tracker:
         return [each.layout for each in seen]
 
     def _see(self, call: Call, is_input: bool, keys: Keys, tensor: torch.Tensor, near: list[_Seen]) -> _Seen:
+        for each in near:
+            if each.tensor is tensor and "?" not in each.layout.axes and len(each.layout.axes) == tensor.dim():
+                if not self._growth and self.batch is not None:
+                    return each
+                near = [each]
+                break
         if tensor.is_nested or tensor.layout != torch.strided:
             return _Seen(tensor, Layout("?" * tensor.dim()))
         shape, module = tensor.shape, call.site.module
-        same = next((each for each in near if each.tensor is tensor and len(each.layout.axes) == len(shape)), None)
-        if same and "?" not in same.layout.axes:
-            if not self._growth and self.batch is not None:
-                return same
-            near = [same]
         if is_input and not call.site.path:
             if id(tensor) in self._input_axes:
                 return _Seen(tensor, Layout(self._input_axes[id(tensor)]))

@@ -13,6 +13,12 @@ from layerscope_server.selectors import LEAVES
 _NO_PAYLOAD = memoryview(b"")
 
 
+def result_head(name: str, probe: int, layout: str, size: int, **value: Any) -> bytes:
+    return part_frame(
+        part_pb2.Part(result=result_pb2.Result(name=name, probe=probe, layout=layout, size=size, **value))
+    )
+
+
 @dataclass(frozen=True)
 class Order:
     """One probe of one request, and where its results go."""
@@ -26,12 +32,8 @@ class Order:
     limits: Limits
     untrained: bool
 
-    def head(self, name: str, layout: str, size: int, **value: Any) -> bytes:
-        result = result_pb2.Result(name=name, probe=self.index, layout=layout, size=size, **value)
-        return part_frame(part_pb2.Part(result=result))
-
     def frames(self, name: str, layout: str = "", payload: memoryview = _NO_PAYLOAD, **value: Any) -> Iterator[bytes]:
-        return result_frames(self.head(name, layout, len(payload), **value), payload)
+        return result_frames(result_head(name, self.index, layout, len(payload), **value), payload)
 
 
 class BaseProbe:

@@ -1,14 +1,14 @@
 """The values themselves."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 import torch
 
 from layerscope.wire.dtypes import tensor_type
 from layerscope.wire.frames import result_frames
 from layerscope_server.named import Named, dtype_text
-from layerscope_server.probes.base import BaseProbe
+from layerscope_server.probes.base import BaseProbe, result_head
 from layerscope_server.probes.reduction import reduce
 from layerscope_server.transfer import Fetch, to_host
 
@@ -16,18 +16,21 @@ _COPY_BYTES = 16 << 20  # A large tensor leaves its device in pieces, so that th
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    flat = tensor.contiguous().view(-1)
     # An axis of one element counts as contiguous with any stride, but cannot be viewed as bytes with it.
-    return flat.as_strided((len(flat),), (1,)).view(torch.uint8)
+    return tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+
+
+@lru_cache(maxsize=8192)
+def _head(name: str, probe: int, axes: str, dtype: torch.dtype, shape: torch.Size) -> bytes:
+    kind = tensor_type(dtype_text(dtype), shape)
+    return result_head(name, probe, axes, shape.numel() * dtype.itemsize, tensor=kind)
 
 
 class TensorsProbe(BaseProbe):
     def take(self, named: Named) -> None:
         reduced = reduce(named, self.order.options)
         tensor, outbox = reduced.tensor, self.order.outbox
-        kind = tensor_type(dtype_text(tensor.dtype), tensor.shape)
-        data = as_bytes(tensor)
-        head = self.order.head(named.name, reduced.axes, len(data), tensor=kind)
+        head, data = _head(named.name, self.order.index, reduced.axes, tensor.dtype, tensor.shape), as_bytes(tensor)
         if data.is_cpu:
             # Cutting it into frames is also the copy that keeps it from a later in-place operation.
             reduced.verify()

@@ -52,11 +52,14 @@ class Activations:
         self._labels = resident.loaded.labels
         self._tokens = _unpadded_tokens(batch)
         self._changers = changers
+        self._wants_inputs = any(selector.wants_inputs for _, selector in (*probes, *changers))
         self._draws = draws or any(probe.draws for probe, _ in probes)
         self._pixels = _pixels(resident, batch, pictured) if self._draws else None
 
     def enter(self, call: Call) -> None:
-        self._offer(call, True, call.inputs, self.tracker.enter(call))
+        layouts = self.tracker.enter(call)
+        if self._wants_inputs:
+            self._offer(call, True, call.inputs, layouts)
 
     def leave(self, call: Call) -> None:
         self._offer(call, False, call.outputs, self.tracker.leave(call))
