@@ -34,7 +34,7 @@ def vgg11() -> nn.Module:
 
 
 def deep() -> nn.Module:
-    """1,119 modules."""
+    """1,408 modules."""
     return _seeded(torchvision.models.efficientnet_v2_l)
 
 

@@ -1,3 +1,7 @@
+from ._explain import Explanation
+from ._attention import Attention
+from ._find_nan import NanReport
+from ._compare import Comparison
 from ._client import Model, Scope, Weights
 from ._connect import connect
 from ._diff import Change, Diff
@@ -28,6 +32,10 @@ from .views.grid import Grid
 from .views.stats import Stats
 
 __all__ = [
+    "Explanation",
+    "Attention",
+    "NanReport",
+    "Comparison",
     "Batch",
     "Batches",
     "Change",

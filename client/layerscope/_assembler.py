@@ -134,7 +134,7 @@ class Assembler:
                 return decode_stats(head.stats, head.name, origin.untrained)
             case "grid":
                 return decode_grid(head.grid, payload.tobytes())
-            case "aggregate":
+            case "aggregate" | "finding":
                 return payload
             case "labels":
                 self._labels = payload.tobytes()

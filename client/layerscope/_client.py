@@ -8,8 +8,12 @@ from typing import Any, Self, Unpack
 from numpy.typing import NDArray
 
 from layerscope import _probes, _requests, _watch, evaluation
+from layerscope._attention import Attention, AttentionOptions, attention
 from layerscope._channel import Channel
+from layerscope._compare import CompareOptions, Comparison, compare
 from layerscope._diff import Diff, decode_diff
+from layerscope._explain import ExplainOptions, Explanation, explain
+from layerscope._find_nan import FindNanOptions, NanReport, find_nan
 from layerscope._inspection import Inspection
 from layerscope._listings import CheckpointInfo, Layer, ModelInfo, ServerInfo, decode_listing
 from layerscope._prediction import Prediction
@@ -219,6 +223,22 @@ class Model(Weights):
     def _collect(self, view: str, x: Any, layers: Selector, options: Any) -> Results[Any]:
         call = {key: options.pop(key) for key in options.keys() & CallOptions.__optional_keys__}
         return self.inspect(x, _probes.make_probe(view, layers, options), **call).collect()
+
+    def explain(self, x: Any, method: str = "gradcam", **options: Unpack[ExplainOptions]) -> Explanation:
+        """Which parts of the input a target rests on, by gradcam, saliency or integrated_gradients."""
+        return explain(self._channel, self.name, x, method, options)
+
+    def attention(self, x: Any, layers: Selector = None, **options: Unpack[AttentionOptions]) -> Attention:
+        """The attention weights of each layer and head, also where a fused kernel never forms them."""
+        return attention(self._channel, self.name, x, layers, options)
+
+    def find_nan(self, x: Any = None, **options: Unpack[FindNanOptions]) -> NanReport:
+        """The first operation that makes a NaN or Inf: on `x` or, for an attached model, as it trains."""
+        return find_nan(self._channel, self.name, x, options)
+
+    def compare(self, x: Any, other: Any = None, **options: Unpack[CompareOptions]) -> Comparison:
+        """Layer by layer: `x` against the input `other`, or this model against `other_model=`."""
+        return compare(self._channel, self.name, x, other, options)
 
     def evaluate(self, data: Any, *probes: Probe, out: StrPath, **options: Unpack[RunOptions]) -> Run:
         """Runs the probes over a whole data set and stores the results in the folder `out`. It resumes by itself."""

@@ -49,7 +49,7 @@ def inline_steering(steering: Steering) -> steering_pb2.Steering:
     return message
 
 
-def _seal(request: service_pb2.InspectRequest, writer: InputWriter) -> Outgoing:
+def seal(request: service_pb2.InspectRequest, writer: InputWriter) -> Outgoing:
     if _inline(writer):
         return Outgoing(request)
     for blob, data in writer.blobs:
@@ -64,7 +64,7 @@ def forward(model: str, x: Any, probes: Sequence[Probe], steering: Steering) -> 
         writer.input(request.forward.input, x)
     if steering:
         write_steering(request.forward.steering, steering, writer)
-    return _seal(request, writer)
+    return seal(request, writer)
 
 
 def parameters(weights: service_pb2.Weights, probes: Sequence[Probe]) -> Outgoing:
@@ -76,4 +76,4 @@ def parameters(weights: service_pb2.Weights, probes: Sequence[Probe]) -> Outgoin
 def array(value: Any, probes: Sequence[Probe]) -> Outgoing:
     request, writer = _request(probes), InputWriter()
     writer.tensor(request.array, value)
-    return _seal(request, writer)
+    return seal(request, writer)

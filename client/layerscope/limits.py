@@ -14,7 +14,7 @@ def _limit(default: float | None, what: str, remedy: str = "split the request") 
 class Limits:
     input_bytes: int = _limit(4 << 30, "bytes of input in one batch")
     pixels: int = _limit(80_000_000, "pixels in one image", "scale it down")
-    batch_pixels: int = _limit(2_000_000_000, "decoded pixels in one batch")
+    batch_pixels: int = _limit(2_000_000_000, "decoded pixels in a batch that its recipe must see whole")
     batch: int = _limit(16_384, "images, prompts or sounds in one batch")
     text_bytes: int = _limit(2 << 20, "bytes of prompts in one batch")
     batch_tokens: int = _limit(1 << 20, "tokens in one batch, padding included")

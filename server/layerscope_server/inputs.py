@@ -3,22 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 
 from layerscope.errors import InvalidInput, LimitExceeded
-from layerscope.limits import Limits, flag
+from layerscope.limits import Limits
 from layerscope.v1 import part_pb2, result_pb2, tensor_pb2
 from layerscope.wire.dtypes import dtype_name, numpy_dtype
-from layerscope_models.errors import TooLarge
-from layerscope_models.images import decode_image, image_from_pixels
 from layerscope_models.loaded import Feed
 from layerscope_server.capture.resident import Resident
 from layerscope_server.names import Found, map_tensors, tensors_in_call
+from layerscope_server.photos import Photo, preprocess
 
 
 class Blobs:
@@ -54,6 +53,10 @@ class Blobs:
             raise InvalidInput(f"a {dtype} tensor of shape {shape[:32]} cannot be {given} bytes; send whole tensors")
         data = self.read(message.blob)
         return (data != 0).reshape(shape) if dtype == np.bool_ else np.ndarray(shape, dtype, data)
+
+    def photos(self, images: Sequence[tensor_pb2.Image]) -> list[Photo]:
+        data = [self.array(each.pixels) if each.HasField("pixels") else self.read(each.file).data for each in images]
+        return [(image.name or f"image {at}", partial(data.__getitem__, at)) for at, image in enumerate(images)]
 
     def tensor(self, message: tensor_pb2.Tensor) -> torch.Tensor:
         array = self.array(message)
@@ -153,33 +156,15 @@ class _Reader:
             raise InvalidInput(f"the batch of {kind} is empty; send at least one")
         blobs.limits.check("batch", self.size)
         if kind == "images" and loaded.image:
-            return loaded.image(self._images(message.images.images))
+            feed, _ = preprocess(loaded.image, blobs.photos(message.images.images), blobs.limits)
+            assert feed
+            return feed
         if kind == "prompts" and loaded.text:
             blobs.limits.check("text_bytes", message.prompts.ByteSize())
             return loaded.text(list(message.prompts.prompts))
         if kind == "sounds" and loaded.sound:
             return loaded.sound([blobs.array(each) for each in message.sounds.waveforms], message.sounds.rate)
         raise InvalidInput(f"{self._resident.name} has no recipe for {kind}; send a ready array{_RECIPE_HINTS[kind]}")
-
-    def _images(self, messages: Sequence[tensor_pb2.Image]) -> list[Image.Image]:
-        limits, images, pixels = self._blobs.limits, [], 0
-        for index, message in enumerate(messages):
-            source = (
-                self._blobs.array(message.pixels) if message.HasField("pixels") else self._blobs.read(message.file).data
-            )
-            images.append(image := read_image(source, message.name[:200] or f"image {index}", limits))
-            limits.check("batch_pixels", pixels := pixels + image.width * image.height)
-        return images
-
-
-def read_image(source: NDArray[Any] | bytes | memoryview, name: str, limits: Limits) -> Image.Image:
-    """From pixels, or from the contents of a file."""
-    try:
-        if isinstance(source, np.ndarray):
-            return image_from_pixels(source, name, max_pixels=limits.pixels)
-        return decode_image(source, name, max_pixels=limits.pixels)
-    except TooLarge as error:
-        raise LimitExceeded(f"{error}, or raise the server's {flag('pixels')}") from None
 
 
 _RECIPE_HINTS = {

@@ -1,10 +1,12 @@
 """One inspection: a source, times its probes, into an outbox."""
 
 from layerscope.errors import InvalidInput
-from layerscope.v1 import part_pb2, result_pb2, service_pb2
+from layerscope.v1 import part_pb2, result_pb2, service_pb2, steering_pb2
 from layerscope_server.capture.resident import Resident
 from layerscope_server.catalogue import Catalogue, describe
 from layerscope_server.delivery import Outbox
+from layerscope_server.diagnose import run_compare, run_find_nan
+from layerscope_server.explain import run_attention, run_explain
 from layerscope_server.inputs import Blobs, prompt_parts, read_batch
 from layerscope_server.named import Probe
 from layerscope_server.probes.base import Order
@@ -17,6 +19,8 @@ from layerscope_server.sources.forward import ForwardSource
 from layerscope_server.sources.parameters import open_state, run_parameters
 from layerscope_server.steering.plan import read_plan
 
+_QUESTIONS = {"explain": run_explain, "attention": run_attention, "find_nan": run_find_nan, "compare": run_compare}
+
 
 def inspect(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs: Blobs, outbox: Outbox) -> None:
     def orders(start: result_pb2.Start) -> list[Order]:
@@ -27,6 +31,9 @@ def inspect(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs: Bl
         outbox.put_parts(part_pb2.Part(start=start))
         return probes
 
+    if question := _QUESTIONS.get(request.WhichOneof("source") or ""):
+        question(catalogue, request, blobs, outbox)
+        return
     if not request.probes:
         raise InvalidInput("the request has no probes; add one, such as tensors, stats or grids")
     match request.WhichOneof("source"):
@@ -43,7 +50,7 @@ def inspect(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs: Bl
 
 
 def _forward(
-    resident: Resident, forward: service_pb2.Forward, orders: list[Order], blobs: Blobs, outbox: Outbox
+    resident: Resident, forward: steering_pb2.Forward, orders: list[Order], blobs: Blobs, outbox: Outbox
 ) -> None:
     resident.require_passes()
     views = {order.view for order in orders}

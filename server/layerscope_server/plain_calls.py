@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from layerscope.errors import InvalidInput
-from layerscope.v1 import probe_pb2, result_pb2
+from layerscope.v1 import probe_pb2, result_pb2, steering_pb2
 from layerscope.v1 import service_pb2 as pb
 from layerscope.wire.frames import read_parts
 
@@ -18,7 +18,7 @@ def _run(
 ) -> tuple[result_pb2.Start, _Results]:
     start, payload = result_pb2.Start(), bytearray()
     results: _Results = {}
-    forward = pb.Forward(model=request.model, input=request.input)
+    forward = steering_pb2.Forward(model=request.model, input=request.input)
     for message in inspect(pb.InspectRequest(forward=forward, probes=[probe])):
         for part in read_parts(message):
             if isinstance(part, memoryview):

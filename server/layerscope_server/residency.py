@@ -1,6 +1,8 @@
 """Which models are in memory: loading on demand, and making room by dropping the least recently used."""
 
+import ctypes
 import gc
+import platform
 import threading
 import time
 from collections import Counter
@@ -194,3 +196,5 @@ class Residency:
         if unused and collect:
             gc.collect()
             torch.cuda.empty_cache()
+            if platform.libc_ver()[0] == "glibc":
+                ctypes.CDLL(None).malloc_trim(0)  # It would keep what lies between the blocks still in use.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import grpc
 
-from layerscope.v1 import probe_pb2, service_pb2, service_pb2_grpc, tensor_pb2
+from layerscope.v1 import probe_pb2, service_pb2, service_pb2_grpc, steering_pb2, tensor_pb2
 
 address, folder = sys.argv[1], Path(sys.argv[2])
 header = [("authorization", "Bearer " + os.environ["LAYERSCOPE_TOKEN"])]
@@ -18,7 +18,7 @@ kind = tensor_pb2.TensorType(dtype=tensor_pb2.DTYPE_FLOAT32, shape=[len(data) //
 
 def request(blob):
     given = tensor_pb2.Input(tensor=tensor_pb2.Tensor(type=kind, blob=blob))
-    forward = service_pb2.Forward(model="lenet", input=given)
+    forward = steering_pb2.Forward(model="lenet", input=given)
     return service_pb2.InspectRequest(forward=forward, probes=[probe_pb2.Probe(tensors=probe_pb2.TensorsView())])
 
 

@@ -16,7 +16,6 @@ X, PICTURE = np.ones((1, 3, 4, 4), np.float32), Image.new("RGB", (10, 10))
         ("input_bytes", 192, lambda net, over: net.stats(np.ones(192 + over, np.uint8))),
         ("input_bytes", 3 << 20, lambda net, over: net.stats(np.ones((3 << 20) + over, np.uint8))),
         ("pixels", 100, lambda net, over: net.stats(Image.new("RGB", (10, 10 + over)))),
-        ("batch_pixels", 200, lambda net, over: net.stats([PICTURE] * (2 + over))),
         ("batch", 2, lambda net, over: net.stats([PICTURE] * (2 + over))),
         ("batch_tokens", 6, lambda net, over: net.stats({"input_ids": np.ones((2, 3 + over), int)})),
         ("probes", 2, lambda net, over: list(net.inspect(X, *[ls.stats()] * (2 + over)))),
@@ -32,6 +31,13 @@ def test_each_limit_names_its_flag(name, limit, call):
         with pytest.raises(ls.LimitExceeded, match=f"--max-{name.replace('_', '-')}"):
             call(scope.model("net"), 1)
         assert call(scope.model("net"), 0) is not None
+
+
+def test_images_that_a_recipe_must_see_together_are_limited_in_all():
+    with ls.embedded({"net": {"module": nn.Identity(), "image": {}}}, limits=ls.Limits(batch_pixels=200)) as scope:
+        assert scope.model("net").stats([PICTURE] * 3)
+        with pytest.raises(ls.LimitExceeded, match="--max-batch-pixels"):
+            scope.model("net").stats([PICTURE, Image.new("RGB", (10, 11))])
 
 
 def test_a_token_id_out_of_range_never_reaches_the_table(serve):

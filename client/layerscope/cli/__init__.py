@@ -14,6 +14,7 @@ import typer
 from layerscope.cli import demo, evaluate, listings, params, predict, probes, report, serve, summary, train, watch
 from layerscope.cli.failures import plain_failures
 from layerscope.cli.flags import with_flags
+from layerscope.cli.tuning import keep_freed_memory, tune_process
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
@@ -70,8 +71,9 @@ def run(args: Sequence[str]) -> int:
 
 def main() -> None:
     if sys.argv[1:2] != ["train"]:
-        # OpenMP's idle threads would spin, and starve the thread that sends results. torch reads this on import.
-        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        tune_process()
+    if sys.argv[1:2] in (["serve"], ["evaluate"]):
+        keep_freed_memory()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

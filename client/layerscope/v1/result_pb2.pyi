@@ -90,6 +90,7 @@ class Result(google.protobuf.message.Message):
     LABELS_FIELD_NUMBER: builtins.int
     SUMMARY_FIELD_NUMBER: builtins.int
     AGGREGATE_FIELD_NUMBER: builtins.int
+    FINDING_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The tensor's name, in the form that Probe.layers takes. A first call has no `#0`."""
     probe: builtins.int
@@ -130,6 +131,10 @@ class Result(google.protobuf.message.Message):
     def aggregate(self) -> global___Serialized:
         """In Evaluate only. Payload: as evaluate.proto says."""
 
+    @property
+    def finding(self) -> global___Serialized:
+        """Payload: a serialised message of explain.proto or diagnose.proto, as the source there says."""
+
     def __init__(
         self,
         *,
@@ -144,10 +149,11 @@ class Result(google.protobuf.message.Message):
         labels: global___Serialized | None = ...,
         summary: global___Serialized | None = ...,
         aggregate: global___Serialized | None = ...,
+        finding: global___Serialized | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["aggregate", b"aggregate", "grid", b"grid", "labels", b"labels", "prediction", b"prediction", "stats", b"stats", "summary", b"summary", "tensor", b"tensor", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["aggregate", b"aggregate", "grid", b"grid", "labels", b"labels", "layout", b"layout", "name", b"name", "prediction", b"prediction", "probe", b"probe", "size", b"size", "stats", b"stats", "summary", b"summary", "tensor", b"tensor", "value", b"value"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["value", b"value"]) -> typing.Literal["tensor", "stats", "grid", "prediction", "labels", "summary", "aggregate"] | None: ...
+    def HasField(self, field_name: typing.Literal["aggregate", b"aggregate", "finding", b"finding", "grid", b"grid", "labels", b"labels", "prediction", b"prediction", "stats", b"stats", "summary", b"summary", "tensor", b"tensor", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["aggregate", b"aggregate", "finding", b"finding", "grid", b"grid", "labels", b"labels", "layout", b"layout", "name", b"name", "prediction", b"prediction", "probe", b"probe", "size", b"size", "stats", b"stats", "summary", b"summary", "tensor", b"tensor", "value", b"value"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["value", b"value"]) -> typing.Literal["tensor", "stats", "grid", "prediction", "labels", "summary", "aggregate", "finding"] | None: ...
 
 global___Result = Result
 

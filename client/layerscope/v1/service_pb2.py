@@ -22,7 +22,9 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from layerscope.v1 import diagnose_pb2 as layerscope_dot_v1_dot_diagnose__pb2
 from layerscope.v1 import evaluate_pb2 as layerscope_dot_v1_dot_evaluate__pb2
+from layerscope.v1 import explain_pb2 as layerscope_dot_v1_dot_explain__pb2
 from layerscope.v1 import part_pb2 as layerscope_dot_v1_dot_part__pb2
 from layerscope.v1 import probe_pb2 as layerscope_dot_v1_dot_probe__pb2
 from layerscope.v1 import result_pb2 as layerscope_dot_v1_dot_result__pb2
@@ -31,77 +33,75 @@ from layerscope.v1 import tensor_pb2 as layerscope_dot_v1_dot_tensor__pb2
 from layerscope.v1 import watch_pb2 as layerscope_dot_v1_dot_watch__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blayerscope/v1/service.proto\x12\rlayerscope.v1\x1a\x1clayerscope/v1/evaluate.proto\x1a\x18layerscope/v1/part.proto\x1a\x19layerscope/v1/probe.proto\x1a\x1alayerscope/v1/result.proto\x1a\x1clayerscope/v1/steering.proto\x1a\x1alayerscope/v1/tensor.proto\x1a\x19layerscope/v1/watch.proto\"\x16\n\x14GetServerInfoRequest\"\xab\x01\n\x15GetServerInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x15\n\rtorch_version\x18\x02 \x01(\t\x12\x16\n\x0e\x63uda_available\x18\x03 \x01(\x08\x12\x14\n\x0c\x63uda_version\x18\x04 \x01(\t\x12\x17\n\x0f\x63udnn_available\x18\x05 \x01(\x08\x12\x15\n\rcudnn_version\x18\x06 \x01(\t\x12\x0c\n\x04gpus\x18\x07 \x03(\t\"\x13\n\x11ListModelsRequest\">\n\x12ListModelsResponse\x12(\n\x06models\x18\x01 \x03(\x0b\x32\x18.layerscope.v1.ModelInfo\"\xc8\x01\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04spec\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x11\n\tuntrained\x18\x04 \x01(\x08\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\r\n\x05\x64type\x18\x06 \x01(\t\x12\x0e\n\x06params\x18\x07 \x01(\x04\x12\x0e\n\x06recipe\x18\x08 \x01(\t\x12\x0f\n\x07\x63lasses\x18\t \x01(\r\x12\r\n\x05state\x18\n \x01(\t\x12\r\n\x05\x62ytes\x18\x0b \x01(\x04\x12\r\n\x05\x65rror\x18\x0c \x01(\t\"J\n\x12ManageModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x15.layerscope.v1.Action\">\n\x13ManageModelResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.layerscope.v1.ModelInfo\"2\n\x11ListLayersRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06layers\x18\x02 \x03(\t\":\n\x12ListLayersResponse\x12$\n\x06layers\x18\x01 \x03(\x0b\x32\x14.layerscope.v1.Layer\"B\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x03 \x01(\r\x12\x0e\n\x06params\x18\x04 \x01(\x04\"\x18\n\x16ListCheckpointsRequest\"M\n\x17ListCheckpointsResponse\x12\x32\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x1d.layerscope.v1.CheckpointInfo\",\n\x0e\x43heckpointInfo\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\"\xc1\x01\n\x0eInspectRequest\x12)\n\x07\x66orward\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.ForwardH\x00\x12,\n\nparameters\x18\x02 \x01(\x0b\x32\x16.layerscope.v1.WeightsH\x00\x12&\n\x05\x61rray\x18\x03 \x01(\x0b\x32\x15.layerscope.v1.TensorH\x00\x12$\n\x06probes\x18\x04 \x03(\x0b\x32\x14.layerscope.v1.ProbeB\x08\n\x06source\"h\n\x07\x46orward\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Input\x12)\n\x08steering\x18\x03 \x01(\x0b\x32\x17.layerscope.v1.Steering\"8\n\x07Weights\x12\x0f\n\x05model\x18\x01 \x01(\tH\x00\x12\x14\n\ncheckpoint\x18\x02 \x01(\tH\x00\x42\x06\n\x04kind\"5\n\x0fInspectResponse\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.layerscope.v1.Part\"Y\n\rUploadRequest\x12\x0e\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x12\x30\n\x07request\x18\x02 \x01(\x0b\x32\x1d.layerscope.v1.InspectRequestH\x00\x42\x06\n\x04kind\"4\n\x0eUploadResponse\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.layerscope.v1.Part\"6\n\x10\x45valuateResponse\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.layerscope.v1.Part\"3\n\rWatchResponse\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.layerscope.v1.Part\"^\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Input\x12\x10\n\x03top\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x06\n\x04_top\"\xff\x01\n\x0fPredictResponse\x12\x36\n\x07samples\x18\x01 \x03(\x0b\x32%.layerscope.v1.PredictResponse.Sample\x12\x12\n\nactivation\x18\x02 \x01(\t\x12#\n\x05start\x18\x03 \x01(\x0b\x32\x14.layerscope.v1.Start\x1a:\n\x05\x43lass\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05label\x18\x02 \x01(\t\x12\x13\n\x0bprobability\x18\x03 \x01(\x02\x1a?\n\x06Sample\x12\x35\n\x07\x63lasses\x18\x01 \x03(\x0b\x32$.layerscope.v1.PredictResponse.Class\"F\n\x10SummarizeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Input\"a\n\x11SummarizeResponse\x12\'\n\x07summary\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.Summary\x12#\n\x05start\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Start\"v\n\x15\x44iffParametersRequest\x12&\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.Weights\x12%\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x16.layerscope.v1.Weights\x12\x0e\n\x06layers\x18\x03 \x03(\t\"\x93\x01\n\x16\x44iffParametersResponse\x12%\n\x05start\x18\x01 \x01(\x0b\x32\x14.layerscope.v1.StartH\x00\x12\'\n\x06\x63hange\x18\x02 \x01(\x0b\x32\x15.layerscope.v1.ChangeH\x00\x12!\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x12.layerscope.v1.EndH\x00\x42\x06\n\x04kind\"\xdc\x01\n\x06\x43hange\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x06status\x18\x02 \x01(\x0e\x32\x1b.layerscope.v1.ChangeStatus\x12)\n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x19.layerscope.v1.TensorType\x12(\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x19.layerscope.v1.TensorType\x12\x15\n\x08relative\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06\x63osine\x18\x06 \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\t_relativeB\t\n\x07_cosine*W\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_LOAD\x10\x01\x12\x11\n\rACTION_UNLOAD\x10\x02\x12\x11\n\rACTION_RELOAD\x10\x03*\xd3\x01\n\x0c\x43hangeStatus\x12\x1d\n\x19\x43HANGE_STATUS_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x43HANGE_STATUS_UNCHANGED\x10\x01\x12\x19\n\x15\x43HANGE_STATUS_CHANGED\x10\x02\x12\x19\n\x15\x43HANGE_STATUS_MISSING\x10\x03\x12\x17\n\x13\x43HANGE_STATUS_ADDED\x10\x04\x12\x1a\n\x16\x43HANGE_STATUS_RESHAPED\x10\x05\x12\x1c\n\x18\x43HANGE_STATUS_NON_FINITE\x10\x06\x32\xf6\x07\n\x11LayerscopeService\x12Z\n\rGetServerInfo\x12#.layerscope.v1.GetServerInfoRequest\x1a$.layerscope.v1.GetServerInfoResponse\x12Q\n\nListModels\x12 .layerscope.v1.ListModelsRequest\x1a!.layerscope.v1.ListModelsResponse\x12T\n\x0bManageModel\x12!.layerscope.v1.ManageModelRequest\x1a\".layerscope.v1.ManageModelResponse\x12Q\n\nListLayers\x12 .layerscope.v1.ListLayersRequest\x1a!.layerscope.v1.ListLayersResponse\x12`\n\x0fListCheckpoints\x12%.layerscope.v1.ListCheckpointsRequest\x1a&.layerscope.v1.ListCheckpointsResponse\x12J\n\x07Inspect\x12\x1d.layerscope.v1.InspectRequest\x1a\x1e.layerscope.v1.InspectResponse0\x01\x12I\n\x06Upload\x12\x1c.layerscope.v1.UploadRequest\x1a\x1d.layerscope.v1.UploadResponse(\x01\x30\x01\x12H\n\x07Predict\x12\x1d.layerscope.v1.PredictRequest\x1a\x1e.layerscope.v1.PredictResponse\x12N\n\tSummarize\x12\x1f.layerscope.v1.SummarizeRequest\x1a .layerscope.v1.SummarizeResponse\x12_\n\x0e\x44iffParameters\x12$.layerscope.v1.DiffParametersRequest\x1a%.layerscope.v1.DiffParametersResponse0\x01\x12O\n\x08\x45valuate\x12\x1e.layerscope.v1.EvaluateRequest\x1a\x1f.layerscope.v1.EvaluateResponse(\x01\x30\x01\x12\x44\n\x05Watch\x12\x1b.layerscope.v1.WatchRequest\x1a\x1c.layerscope.v1.WatchResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blayerscope/v1/service.proto\x12\rlayerscope.v1\x1a\x1clayerscope/v1/diagnose.proto\x1a\x1clayerscope/v1/evaluate.proto\x1a\x1blayerscope/v1/explain.proto\x1a\x18layerscope/v1/part.proto\x1a\x19layerscope/v1/probe.proto\x1a\x1alayerscope/v1/result.proto\x1a\x1clayerscope/v1/steering.proto\x1a\x1alayerscope/v1/tensor.proto\x1a\x19layerscope/v1/watch.proto\"\x16\n\x14GetServerInfoRequest\"\xab\x01\n\x15GetServerInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x15\n\rtorch_version\x18\x02 \x01(\t\x12\x16\n\x0e\x63uda_available\x18\x03 \x01(\x08\x12\x14\n\x0c\x63uda_version\x18\x04 \x01(\t\x12\x17\n\x0f\x63udnn_available\x18\x05 \x01(\x08\x12\x15\n\rcudnn_version\x18\x06 \x01(\t\x12\x0c\n\x04gpus\x18\x07 \x03(\t\"\x13\n\x11ListModelsRequest\">\n\x12ListModelsResponse\x12(\n\x06models\x18\x01 \x03(\x0b\x32\x18.layerscope.v1.ModelInfo\"\xc8\x01\n\tModelInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04spec\x18\x02 \x01(\t\x12\x0f\n\x07weights\x18\x03 \x01(\t\x12\x11\n\tuntrained\x18\x04 \x01(\x08\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\r\n\x05\x64type\x18\x06 \x01(\t\x12\x0e\n\x06params\x18\x07 \x01(\x04\x12\x0e\n\x06recipe\x18\x08 \x01(\t\x12\x0f\n\x07\x63lasses\x18\t \x01(\r\x12\r\n\x05state\x18\n \x01(\t\x12\r\n\x05\x62ytes\x18\x0b \x01(\x04\x12\r\n\x05\x65rror\x18\x0c \x01(\t\"J\n\x12ManageModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12%\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x15.layerscope.v1.Action\">\n\x13ManageModelResponse\x12\'\n\x05model\x18\x01 \x01(\x0b\x32\x18.layerscope.v1.ModelInfo\"2\n\x11ListLayersRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06layers\x18\x02 \x03(\t\":\n\x12ListLayersResponse\x12$\n\x06layers\x18\x01 \x03(\x0b\x32\x14.layerscope.v1.Layer\"B\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x03 \x01(\r\x12\x0e\n\x06params\x18\x04 \x01(\x04\"\x18\n\x16ListCheckpointsRequest\"M\n\x17ListCheckpointsResponse\x12\x32\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x1d.layerscope.v1.CheckpointInfo\",\n\x0e\x43heckpointInfo\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\"\xf2\x02\n\x0eInspectRequest\x12)\n\x07\x66orward\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.ForwardH\x00\x12,\n\nparameters\x18\x02 \x01(\x0b\x32\x16.layerscope.v1.WeightsH\x00\x12&\n\x05\x61rray\x18\x03 \x01(\x0b\x32\x15.layerscope.v1.TensorH\x00\x12)\n\x07\x65xplain\x18\x05 \x01(\x0b\x32\x16.layerscope.v1.ExplainH\x00\x12-\n\tattention\x18\x06 \x01(\x0b\x32\x18.layerscope.v1.AttentionH\x00\x12*\n\x08\x66ind_nan\x18\x07 \x01(\x0b\x32\x16.layerscope.v1.FindNanH\x00\x12)\n\x07\x63ompare\x18\x08 \x01(\x0b\x32\x16.layerscope.v1.CompareH\x00\x12$\n\x06probes\x18\x04 \x03(\x0b\x32\x14.layerscope.v1.ProbeB\x08\n\x06source\"8\n\x07Weights\x12\x0f\n\x05model\x18\x01 \x01(\tH\x00\x12\x14\n\ncheckpoint\x18\x02 \x01(\tH\x00\x42\x06\n\x04kind\"5\n\x0fInspectResponse\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.layerscope.v1.Part\"Y\n\rUploadRequest\x12\x0e\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x12\x30\n\x07request\x18\x02 \x01(\x0b\x32\x1d.layerscope.v1.InspectRequestH\x00\x42\x06\n\x04kind\"4\n\x0eUploadResponse\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.layerscope.v1.Part\"6\n\x10\x45valuateResponse\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.layerscope.v1.Part\"3\n\rWatchResponse\x12\"\n\x05parts\x18\x01 \x03(\x0b\x32\x13.layerscope.v1.Part\"^\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Input\x12\x10\n\x03top\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x06\n\x04_top\"\xff\x01\n\x0fPredictResponse\x12\x36\n\x07samples\x18\x01 \x03(\x0b\x32%.layerscope.v1.PredictResponse.Sample\x12\x12\n\nactivation\x18\x02 \x01(\t\x12#\n\x05start\x18\x03 \x01(\x0b\x32\x14.layerscope.v1.Start\x1a:\n\x05\x43lass\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05label\x18\x02 \x01(\t\x12\x13\n\x0bprobability\x18\x03 \x01(\x02\x1a?\n\x06Sample\x12\x35\n\x07\x63lasses\x18\x01 \x03(\x0b\x32$.layerscope.v1.PredictResponse.Class\"F\n\x10SummarizeRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Input\"a\n\x11SummarizeResponse\x12\'\n\x07summary\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.Summary\x12#\n\x05start\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Start\"v\n\x15\x44iffParametersRequest\x12&\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.Weights\x12%\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x16.layerscope.v1.Weights\x12\x0e\n\x06layers\x18\x03 \x03(\t\"\x93\x01\n\x16\x44iffParametersResponse\x12%\n\x05start\x18\x01 \x01(\x0b\x32\x14.layerscope.v1.StartH\x00\x12\'\n\x06\x63hange\x18\x02 \x01(\x0b\x32\x15.layerscope.v1.ChangeH\x00\x12!\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x12.layerscope.v1.EndH\x00\x42\x06\n\x04kind\"\xdc\x01\n\x06\x43hange\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x06status\x18\x02 \x01(\x0e\x32\x1b.layerscope.v1.ChangeStatus\x12)\n\x06\x62\x65\x66ore\x18\x03 \x01(\x0b\x32\x19.layerscope.v1.TensorType\x12(\n\x05\x61\x66ter\x18\x04 \x01(\x0b\x32\x19.layerscope.v1.TensorType\x12\x15\n\x08relative\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06\x63osine\x18\x06 \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\t_relativeB\t\n\x07_cosine*W\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_LOAD\x10\x01\x12\x11\n\rACTION_UNLOAD\x10\x02\x12\x11\n\rACTION_RELOAD\x10\x03*\xd3\x01\n\x0c\x43hangeStatus\x12\x1d\n\x19\x43HANGE_STATUS_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x43HANGE_STATUS_UNCHANGED\x10\x01\x12\x19\n\x15\x43HANGE_STATUS_CHANGED\x10\x02\x12\x19\n\x15\x43HANGE_STATUS_MISSING\x10\x03\x12\x17\n\x13\x43HANGE_STATUS_ADDED\x10\x04\x12\x1a\n\x16\x43HANGE_STATUS_RESHAPED\x10\x05\x12\x1c\n\x18\x43HANGE_STATUS_NON_FINITE\x10\x06\x32\xf6\x07\n\x11LayerscopeService\x12Z\n\rGetServerInfo\x12#.layerscope.v1.GetServerInfoRequest\x1a$.layerscope.v1.GetServerInfoResponse\x12Q\n\nListModels\x12 .layerscope.v1.ListModelsRequest\x1a!.layerscope.v1.ListModelsResponse\x12T\n\x0bManageModel\x12!.layerscope.v1.ManageModelRequest\x1a\".layerscope.v1.ManageModelResponse\x12Q\n\nListLayers\x12 .layerscope.v1.ListLayersRequest\x1a!.layerscope.v1.ListLayersResponse\x12`\n\x0fListCheckpoints\x12%.layerscope.v1.ListCheckpointsRequest\x1a&.layerscope.v1.ListCheckpointsResponse\x12J\n\x07Inspect\x12\x1d.layerscope.v1.InspectRequest\x1a\x1e.layerscope.v1.InspectResponse0\x01\x12I\n\x06Upload\x12\x1c.layerscope.v1.UploadRequest\x1a\x1d.layerscope.v1.UploadResponse(\x01\x30\x01\x12H\n\x07Predict\x12\x1d.layerscope.v1.PredictRequest\x1a\x1e.layerscope.v1.PredictResponse\x12N\n\tSummarize\x12\x1f.layerscope.v1.SummarizeRequest\x1a .layerscope.v1.SummarizeResponse\x12_\n\x0e\x44iffParameters\x12$.layerscope.v1.DiffParametersRequest\x1a%.layerscope.v1.DiffParametersResponse0\x01\x12O\n\x08\x45valuate\x12\x1e.layerscope.v1.EvaluateRequest\x1a\x1f.layerscope.v1.EvaluateResponse(\x01\x30\x01\x12\x44\n\x05Watch\x12\x1b.layerscope.v1.WatchRequest\x1a\x1c.layerscope.v1.WatchResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'layerscope.v1.service_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ACTION']._serialized_start=2886
-  _globals['_ACTION']._serialized_end=2973
-  _globals['_CHANGESTATUS']._serialized_start=2976
-  _globals['_CHANGESTATUS']._serialized_end=3187
-  _globals['_GETSERVERINFOREQUEST']._serialized_start=242
-  _globals['_GETSERVERINFOREQUEST']._serialized_end=264
-  _globals['_GETSERVERINFORESPONSE']._serialized_start=267
-  _globals['_GETSERVERINFORESPONSE']._serialized_end=438
-  _globals['_LISTMODELSREQUEST']._serialized_start=440
-  _globals['_LISTMODELSREQUEST']._serialized_end=459
-  _globals['_LISTMODELSRESPONSE']._serialized_start=461
-  _globals['_LISTMODELSRESPONSE']._serialized_end=523
-  _globals['_MODELINFO']._serialized_start=526
-  _globals['_MODELINFO']._serialized_end=726
-  _globals['_MANAGEMODELREQUEST']._serialized_start=728
-  _globals['_MANAGEMODELREQUEST']._serialized_end=802
-  _globals['_MANAGEMODELRESPONSE']._serialized_start=804
-  _globals['_MANAGEMODELRESPONSE']._serialized_end=866
-  _globals['_LISTLAYERSREQUEST']._serialized_start=868
-  _globals['_LISTLAYERSREQUEST']._serialized_end=918
-  _globals['_LISTLAYERSRESPONSE']._serialized_start=920
-  _globals['_LISTLAYERSRESPONSE']._serialized_end=978
-  _globals['_LAYER']._serialized_start=980
-  _globals['_LAYER']._serialized_end=1046
-  _globals['_LISTCHECKPOINTSREQUEST']._serialized_start=1048
-  _globals['_LISTCHECKPOINTSREQUEST']._serialized_end=1072
-  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_start=1074
-  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_end=1151
-  _globals['_CHECKPOINTINFO']._serialized_start=1153
-  _globals['_CHECKPOINTINFO']._serialized_end=1197
-  _globals['_INSPECTREQUEST']._serialized_start=1200
-  _globals['_INSPECTREQUEST']._serialized_end=1393
-  _globals['_FORWARD']._serialized_start=1395
-  _globals['_FORWARD']._serialized_end=1499
-  _globals['_WEIGHTS']._serialized_start=1501
-  _globals['_WEIGHTS']._serialized_end=1557
-  _globals['_INSPECTRESPONSE']._serialized_start=1559
-  _globals['_INSPECTRESPONSE']._serialized_end=1612
-  _globals['_UPLOADREQUEST']._serialized_start=1614
-  _globals['_UPLOADREQUEST']._serialized_end=1703
-  _globals['_UPLOADRESPONSE']._serialized_start=1705
-  _globals['_UPLOADRESPONSE']._serialized_end=1757
-  _globals['_EVALUATERESPONSE']._serialized_start=1759
-  _globals['_EVALUATERESPONSE']._serialized_end=1813
-  _globals['_WATCHRESPONSE']._serialized_start=1815
-  _globals['_WATCHRESPONSE']._serialized_end=1866
-  _globals['_PREDICTREQUEST']._serialized_start=1868
-  _globals['_PREDICTREQUEST']._serialized_end=1962
-  _globals['_PREDICTRESPONSE']._serialized_start=1965
-  _globals['_PREDICTRESPONSE']._serialized_end=2220
-  _globals['_PREDICTRESPONSE_CLASS']._serialized_start=2097
-  _globals['_PREDICTRESPONSE_CLASS']._serialized_end=2155
-  _globals['_PREDICTRESPONSE_SAMPLE']._serialized_start=2157
-  _globals['_PREDICTRESPONSE_SAMPLE']._serialized_end=2220
-  _globals['_SUMMARIZEREQUEST']._serialized_start=2222
-  _globals['_SUMMARIZEREQUEST']._serialized_end=2292
-  _globals['_SUMMARIZERESPONSE']._serialized_start=2294
-  _globals['_SUMMARIZERESPONSE']._serialized_end=2391
-  _globals['_DIFFPARAMETERSREQUEST']._serialized_start=2393
-  _globals['_DIFFPARAMETERSREQUEST']._serialized_end=2511
-  _globals['_DIFFPARAMETERSRESPONSE']._serialized_start=2514
-  _globals['_DIFFPARAMETERSRESPONSE']._serialized_end=2661
-  _globals['_CHANGE']._serialized_start=2664
-  _globals['_CHANGE']._serialized_end=2884
-  _globals['_LAYERSCOPESERVICE']._serialized_start=3190
-  _globals['_LAYERSCOPESERVICE']._serialized_end=4204
+  _globals['_ACTION']._serialized_start=3016
+  _globals['_ACTION']._serialized_end=3103
+  _globals['_CHANGESTATUS']._serialized_start=3106
+  _globals['_CHANGESTATUS']._serialized_end=3317
+  _globals['_GETSERVERINFOREQUEST']._serialized_start=301
+  _globals['_GETSERVERINFOREQUEST']._serialized_end=323
+  _globals['_GETSERVERINFORESPONSE']._serialized_start=326
+  _globals['_GETSERVERINFORESPONSE']._serialized_end=497
+  _globals['_LISTMODELSREQUEST']._serialized_start=499
+  _globals['_LISTMODELSREQUEST']._serialized_end=518
+  _globals['_LISTMODELSRESPONSE']._serialized_start=520
+  _globals['_LISTMODELSRESPONSE']._serialized_end=582
+  _globals['_MODELINFO']._serialized_start=585
+  _globals['_MODELINFO']._serialized_end=785
+  _globals['_MANAGEMODELREQUEST']._serialized_start=787
+  _globals['_MANAGEMODELREQUEST']._serialized_end=861
+  _globals['_MANAGEMODELRESPONSE']._serialized_start=863
+  _globals['_MANAGEMODELRESPONSE']._serialized_end=925
+  _globals['_LISTLAYERSREQUEST']._serialized_start=927
+  _globals['_LISTLAYERSREQUEST']._serialized_end=977
+  _globals['_LISTLAYERSRESPONSE']._serialized_start=979
+  _globals['_LISTLAYERSRESPONSE']._serialized_end=1037
+  _globals['_LAYER']._serialized_start=1039
+  _globals['_LAYER']._serialized_end=1105
+  _globals['_LISTCHECKPOINTSREQUEST']._serialized_start=1107
+  _globals['_LISTCHECKPOINTSREQUEST']._serialized_end=1131
+  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_start=1133
+  _globals['_LISTCHECKPOINTSRESPONSE']._serialized_end=1210
+  _globals['_CHECKPOINTINFO']._serialized_start=1212
+  _globals['_CHECKPOINTINFO']._serialized_end=1256
+  _globals['_INSPECTREQUEST']._serialized_start=1259
+  _globals['_INSPECTREQUEST']._serialized_end=1629
+  _globals['_WEIGHTS']._serialized_start=1631
+  _globals['_WEIGHTS']._serialized_end=1687
+  _globals['_INSPECTRESPONSE']._serialized_start=1689
+  _globals['_INSPECTRESPONSE']._serialized_end=1742
+  _globals['_UPLOADREQUEST']._serialized_start=1744
+  _globals['_UPLOADREQUEST']._serialized_end=1833
+  _globals['_UPLOADRESPONSE']._serialized_start=1835
+  _globals['_UPLOADRESPONSE']._serialized_end=1887
+  _globals['_EVALUATERESPONSE']._serialized_start=1889
+  _globals['_EVALUATERESPONSE']._serialized_end=1943
+  _globals['_WATCHRESPONSE']._serialized_start=1945
+  _globals['_WATCHRESPONSE']._serialized_end=1996
+  _globals['_PREDICTREQUEST']._serialized_start=1998
+  _globals['_PREDICTREQUEST']._serialized_end=2092
+  _globals['_PREDICTRESPONSE']._serialized_start=2095
+  _globals['_PREDICTRESPONSE']._serialized_end=2350
+  _globals['_PREDICTRESPONSE_CLASS']._serialized_start=2227
+  _globals['_PREDICTRESPONSE_CLASS']._serialized_end=2285
+  _globals['_PREDICTRESPONSE_SAMPLE']._serialized_start=2287
+  _globals['_PREDICTRESPONSE_SAMPLE']._serialized_end=2350
+  _globals['_SUMMARIZEREQUEST']._serialized_start=2352
+  _globals['_SUMMARIZEREQUEST']._serialized_end=2422
+  _globals['_SUMMARIZERESPONSE']._serialized_start=2424
+  _globals['_SUMMARIZERESPONSE']._serialized_end=2521
+  _globals['_DIFFPARAMETERSREQUEST']._serialized_start=2523
+  _globals['_DIFFPARAMETERSREQUEST']._serialized_end=2641
+  _globals['_DIFFPARAMETERSRESPONSE']._serialized_start=2644
+  _globals['_DIFFPARAMETERSRESPONSE']._serialized_end=2791
+  _globals['_CHANGE']._serialized_start=2794
+  _globals['_CHANGE']._serialized_end=3014
+  _globals['_LAYERSCOPESERVICE']._serialized_start=3320
+  _globals['_LAYERSCOPESERVICE']._serialized_end=4334
 # @@protoc_insertion_point(module_scope)

@@ -21,6 +21,8 @@ import google.protobuf.descriptor
 import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
+import layerscope.v1.diagnose_pb2
+import layerscope.v1.explain_pb2
 import layerscope.v1.part_pb2
 import layerscope.v1.probe_pb2
 import layerscope.v1.result_pb2
@@ -372,9 +374,13 @@ class InspectRequest(google.protobuf.message.Message):
     FORWARD_FIELD_NUMBER: builtins.int
     PARAMETERS_FIELD_NUMBER: builtins.int
     ARRAY_FIELD_NUMBER: builtins.int
+    EXPLAIN_FIELD_NUMBER: builtins.int
+    ATTENTION_FIELD_NUMBER: builtins.int
+    FIND_NAN_FIELD_NUMBER: builtins.int
+    COMPARE_FIELD_NUMBER: builtins.int
     PROBES_FIELD_NUMBER: builtins.int
     @property
-    def forward(self) -> global___Forward: ...
+    def forward(self) -> layerscope.v1.steering_pb2.Forward: ...
     @property
     def parameters(self) -> global___Weights:
         """Each entry of a state dict."""
@@ -384,48 +390,34 @@ class InspectRequest(google.protobuf.message.Message):
         """One tensor from the client, named "array"."""
 
     @property
+    def explain(self) -> layerscope.v1.explain_pb2.Explain:
+        """These four ask why. Their own files say what they give, and which probes they take."""
+
+    @property
+    def attention(self) -> layerscope.v1.explain_pb2.Attention: ...
+    @property
+    def find_nan(self) -> layerscope.v1.diagnose_pb2.FindNan: ...
+    @property
+    def compare(self) -> layerscope.v1.diagnose_pb2.Compare: ...
+    @property
     def probes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[layerscope.v1.probe_pb2.Probe]: ...
     def __init__(
         self,
         *,
-        forward: global___Forward | None = ...,
+        forward: layerscope.v1.steering_pb2.Forward | None = ...,
         parameters: global___Weights | None = ...,
         array: layerscope.v1.tensor_pb2.Tensor | None = ...,
+        explain: layerscope.v1.explain_pb2.Explain | None = ...,
+        attention: layerscope.v1.explain_pb2.Attention | None = ...,
+        find_nan: layerscope.v1.diagnose_pb2.FindNan | None = ...,
+        compare: layerscope.v1.diagnose_pb2.Compare | None = ...,
         probes: collections.abc.Iterable[layerscope.v1.probe_pb2.Probe] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["array", b"array", "forward", b"forward", "parameters", b"parameters", "source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["array", b"array", "forward", b"forward", "parameters", b"parameters", "probes", b"probes", "source", b"source"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["source", b"source"]) -> typing.Literal["forward", "parameters", "array"] | None: ...
+    def HasField(self, field_name: typing.Literal["array", b"array", "attention", b"attention", "compare", b"compare", "explain", b"explain", "find_nan", b"find_nan", "forward", b"forward", "parameters", b"parameters", "source", b"source"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["array", b"array", "attention", b"attention", "compare", b"compare", "explain", b"explain", "find_nan", b"find_nan", "forward", b"forward", "parameters", b"parameters", "probes", b"probes", "source", b"source"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["source", b"source"]) -> typing.Literal["forward", "parameters", "array", "explain", "attention", "find_nan", "compare"] | None: ...
 
 global___InspectRequest = InspectRequest
-
-@typing.final
-class Forward(google.protobuf.message.Message):
-    """One forward pass, in eval mode and without gradients."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    MODEL_FIELD_NUMBER: builtins.int
-    INPUT_FIELD_NUMBER: builtins.int
-    STEERING_FIELD_NUMBER: builtins.int
-    model: builtins.str
-    @property
-    def input(self) -> layerscope.v1.tensor_pb2.Input:
-        """Only a summary may leave it out. The server then makes a blank input that fits."""
-
-    @property
-    def steering(self) -> layerscope.v1.steering_pb2.Steering: ...
-    def __init__(
-        self,
-        *,
-        model: builtins.str = ...,
-        input: layerscope.v1.tensor_pb2.Input | None = ...,
-        steering: layerscope.v1.steering_pb2.Steering | None = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["input", b"input", "steering", b"steering"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["input", b"input", "model", b"model", "steering", b"steering"]) -> None: ...
-
-global___Forward = Forward
 
 @typing.final
 class Weights(google.protobuf.message.Message):

@@ -26,25 +26,27 @@ from layerscope.v1 import probe_pb2 as layerscope_dot_v1_dot_probe__pb2
 from layerscope.v1 import tensor_pb2 as layerscope_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clayerscope/v1/steering.proto\x12\rlayerscope.v1\x1a\x19layerscope/v1/probe.proto\x1a\x1alayerscope/v1/tensor.proto\"i\n\x08Steering\x12\x12\n\nstop_after\x18\x01 \x01(\t\x12%\n\x06target\x18\x02 \x01(\x0b\x32\x15.layerscope.v1.Target\x12\"\n\x05\x65\x64its\x18\x03 \x03(\x0b\x32\x13.layerscope.v1.Edit\"\xa9\x02\n\x06Target\x12\x30\n\x07\x63lasses\x18\x01 \x01(\x0b\x32\x1d.layerscope.v1.Target.ClassesH\x00\x12\x30\n\x07\x63hannel\x18\x02 \x01(\x0b\x32\x1d.layerscope.v1.Target.ChannelH\x00\x1a\x31\n\x05\x43lass\x12\x0f\n\x05index\x18\x01 \x01(\rH\x00\x12\x0f\n\x05label\x18\x02 \x01(\tH\x00\x42\x06\n\x04kind\x1a\x37\n\x07\x43lasses\x12,\n\x07\x63lasses\x18\x01 \x03(\x0b\x32\x1b.layerscope.v1.Target.Class\x1aG\n\x07\x43hannel\x12\r\n\x05layer\x18\x01 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x02 \x01(\x12\x12\x12\n\x05token\x18\x03 \x01(\x12H\x00\x88\x01\x01\x42\x08\n\x06_tokenB\x06\n\x04kind\"\x86\x02\n\x04\x45\x64it\x12\x0e\n\x06layers\x18\x01 \x03(\t\x12\'\n\x05where\x18\x02 \x01(\x0b\x32\x18.layerscope.v1.Reduction\x12(\n\x04zero\x18\x03 \x01(\x0b\x32\x18.layerscope.v1.Edit.ZeroH\x00\x12\x0f\n\x05scale\x18\x04 \x01(\x01H\x00\x12$\n\x03\x61\x64\x64\x18\x05 \x01(\x0b\x32\x15.layerscope.v1.TensorH\x00\x12&\n\x05patch\x18\x06 \x01(\x0b\x32\x15.layerscope.v1.TensorH\x00\x12*\n\npatch_from\x18\x07 \x01(\x0b\x32\x14.layerscope.v1.InputH\x00\x1a\x06\n\x04ZeroB\x08\n\x06\x63hangeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clayerscope/v1/steering.proto\x12\rlayerscope.v1\x1a\x19layerscope/v1/probe.proto\x1a\x1alayerscope/v1/tensor.proto\"h\n\x07\x46orward\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Input\x12)\n\x08steering\x18\x03 \x01(\x0b\x32\x17.layerscope.v1.Steering\"i\n\x08Steering\x12\x12\n\nstop_after\x18\x01 \x01(\t\x12%\n\x06target\x18\x02 \x01(\x0b\x32\x15.layerscope.v1.Target\x12\"\n\x05\x65\x64its\x18\x03 \x03(\x0b\x32\x13.layerscope.v1.Edit\"\xa9\x02\n\x06Target\x12\x30\n\x07\x63lasses\x18\x01 \x01(\x0b\x32\x1d.layerscope.v1.Target.ClassesH\x00\x12\x30\n\x07\x63hannel\x18\x02 \x01(\x0b\x32\x1d.layerscope.v1.Target.ChannelH\x00\x1a\x31\n\x05\x43lass\x12\x0f\n\x05index\x18\x01 \x01(\rH\x00\x12\x0f\n\x05label\x18\x02 \x01(\tH\x00\x42\x06\n\x04kind\x1a\x37\n\x07\x43lasses\x12,\n\x07\x63lasses\x18\x01 \x03(\x0b\x32\x1b.layerscope.v1.Target.Class\x1aG\n\x07\x43hannel\x12\r\n\x05layer\x18\x01 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x02 \x01(\x12\x12\x12\n\x05token\x18\x03 \x01(\x12H\x00\x88\x01\x01\x42\x08\n\x06_tokenB\x06\n\x04kind\"\x86\x02\n\x04\x45\x64it\x12\x0e\n\x06layers\x18\x01 \x03(\t\x12\'\n\x05where\x18\x02 \x01(\x0b\x32\x18.layerscope.v1.Reduction\x12(\n\x04zero\x18\x03 \x01(\x0b\x32\x18.layerscope.v1.Edit.ZeroH\x00\x12\x0f\n\x05scale\x18\x04 \x01(\x01H\x00\x12$\n\x03\x61\x64\x64\x18\x05 \x01(\x0b\x32\x15.layerscope.v1.TensorH\x00\x12&\n\x05patch\x18\x06 \x01(\x0b\x32\x15.layerscope.v1.TensorH\x00\x12*\n\npatch_from\x18\x07 \x01(\x0b\x32\x14.layerscope.v1.InputH\x00\x1a\x06\n\x04ZeroB\x08\n\x06\x63hangeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'layerscope.v1.steering_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STEERING']._serialized_start=102
-  _globals['_STEERING']._serialized_end=207
-  _globals['_TARGET']._serialized_start=210
-  _globals['_TARGET']._serialized_end=507
-  _globals['_TARGET_CLASS']._serialized_start=320
-  _globals['_TARGET_CLASS']._serialized_end=369
-  _globals['_TARGET_CLASSES']._serialized_start=371
-  _globals['_TARGET_CLASSES']._serialized_end=426
-  _globals['_TARGET_CHANNEL']._serialized_start=428
-  _globals['_TARGET_CHANNEL']._serialized_end=499
-  _globals['_EDIT']._serialized_start=510
-  _globals['_EDIT']._serialized_end=772
-  _globals['_EDIT_ZERO']._serialized_start=756
-  _globals['_EDIT_ZERO']._serialized_end=762
+  _globals['_FORWARD']._serialized_start=102
+  _globals['_FORWARD']._serialized_end=206
+  _globals['_STEERING']._serialized_start=208
+  _globals['_STEERING']._serialized_end=313
+  _globals['_TARGET']._serialized_start=316
+  _globals['_TARGET']._serialized_end=613
+  _globals['_TARGET_CLASS']._serialized_start=426
+  _globals['_TARGET_CLASS']._serialized_end=475
+  _globals['_TARGET_CLASSES']._serialized_start=477
+  _globals['_TARGET_CLASSES']._serialized_end=532
+  _globals['_TARGET_CHANNEL']._serialized_start=534
+  _globals['_TARGET_CHANNEL']._serialized_end=605
+  _globals['_EDIT']._serialized_start=616
+  _globals['_EDIT']._serialized_end=878
+  _globals['_EDIT_ZERO']._serialized_start=862
+  _globals['_EDIT_ZERO']._serialized_end=868
 # @@protoc_insertion_point(module_scope)

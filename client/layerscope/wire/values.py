@@ -50,7 +50,7 @@ def encode_grid(grid: Grid) -> result_pb2.Grid:
 
 
 def decode_grid(message: result_pb2.Grid, data: bytes) -> Grid:
-    arrays: dict[str, Any] = {key: np.fromiter(getattr(message, key), kind) for key, kind in _GRID_ARRAYS.items()}
+    arrays: dict[str, Any] = {key: np.array(getattr(message, key)[:], kind) for key, kind in _GRID_ARRAYS.items()}
     return Grid(
         data=data,
         notes=tuple(message.notes),
