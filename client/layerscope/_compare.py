@@ -1,14 +1,158 @@
-from typing import Any, TypedDict
+"""How two passes differ, layer by layer."""
 
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from numbers import Real
+from typing import Any
+
+from layerscope._assembler import decode_origin
 from layerscope._channel import Channel
+from layerscope._findings import Finding, ask, check_options, source_text, table_lines
+from layerscope._inputs import InputWriter
+from layerscope._probes import selector_items
+from layerscope._requests import seal
+from layerscope._steering import Edit, write_steering
+from layerscope.errors import InvalidInput
+from layerscope.options import Reduction, Selector
+from layerscope.results import Origin
+from layerscope.v1 import diagnose_pb2, service_pb2
+from layerscope.views import notebook
+from layerscope.views.grid import Format, Grid
+from layerscope.views.text import number_text, printable, shape_text
+from layerscope.wire.options import encode_options
 
 
-class CompareOptions(TypedDict, total=False):
+class CompareOptions(Reduction, total=False):
+    other_model: Any
+    """A model of the same server, or its name."""
+    layers: Selector
+    edits: Sequence[Edit] | None
+    """For the second side."""
+    tolerance: float | None
+    """The relative error above which a layer diverges."""
     timeout: float | None
 
 
-class Comparison: ...
+@dataclass(frozen=True)
+class Difference:
+    name: str
+    status: str
+    """equal, close, diverged, non-finite, reshaped, only-first or only-second."""
+    first: tuple[int, ...] | None
+    second: tuple[int, ...] | None
+    """The two shapes."""
+    relative: float | None
+    """‖second − first‖ / ‖first‖. Infinite where zeros became something else."""
+    cosine: float | None
+    largest: float | None
+    """The largest absolute difference."""
+
+    @property
+    def diverges(self) -> bool:
+        return self.status in ("diverged", "non-finite")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Finding, Mapping[str, Difference]):
+    """A `Difference` for each tensor of either side, in the order of the pass."""
+
+    first: Origin
+    second: Origin
+    tolerance: float
+    _rows: dict[str, Difference]
+
+    def __getitem__(self, name: str) -> Difference:
+        return self._rows[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def diverges_at(self) -> str | None:
+        """The first tensor that is past the tolerance, or not finite."""
+        return next((row.name for row in self.values() if row.diverges), None)
+
+    @property
+    def verdict(self) -> str:
+        counts = Counter(row.status for row in self.values())
+        tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+        if name := self.diverges_at:
+            text = f"first diverges at {name}"
+        elif counts["equal"] + counts["close"]:
+            text = "no layer diverges" + " of those that match in name and shape" * bool({*counts} - {"equal", "close"})
+        else:
+            return f"no layer has one name and shape on both sides ({tally}); pool= or tokens= can even out lengths"
+        return f"{text} (tolerance {number_text(self.tolerance, 2)}; {tally})"
+
+    @property
+    def _sides(self) -> str:
+        return " against ".join(dict.fromkeys(map(source_text, (self.first, self.second))))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON, which has no infinity: an infinite `relative` is None."""
+        rows = [asdict(row) | {"relative": None if row.relative == math.inf else row.relative} for row in self.values()]
+        sides = {"first": asdict(self.first), "second": asdict(self.second)}
+        return sides | {"tolerance": self.tolerance, "diverges_at": self.diverges_at, "layers": rows}
+
+    def picture(self, format: Format = "png") -> Grid:
+        """The relative error by depth."""
+        from layerscope.views.errors import Bar, draw_errors
+        from layerscope.views.page import Heading
+
+        bars = [Bar(row.name, row.relative, row.diverges, row.status) for row in self.values()]
+        return draw_errors(Heading("compare", self._sides), bars, self.tolerance, f"{self.verdict}.", format)
+
+    def __str__(self) -> str:
+        head = ("Layer", "Status", "Shape", "Cosine", "Relative error", "Largest difference")
+        table = table_lines(head, map(_cells, self.values()), left=3)
+        return "\n".join([*table, table[1], printable(f"{self._sides}: {self.verdict}")])
+
+    def _repr_html_(self) -> str:
+        return notebook.html({"compare": self.picture()}, {}) + super()._repr_html_()
+
+
+def _cells(row: Difference) -> list[str]:
+    shapes = dict.fromkeys(shape_text(shape) for shape in (row.first, row.second) if shape is not None)
+    errors = ("" if x is None else number_text(x) for x in (row.relative, row.largest))
+    return [row.name, row.status, " → ".join(shapes), "" if row.cosine is None else f"{row.cosine:.6f}", *errors]
+
+
+def _difference(row: Any) -> Difference:
+    status = diagnose_pb2.Comparison.Status.Name(row.status).removeprefix("STATUS_").lower().replace("_", "-")
+    shapes: Any = {
+        side: tuple(getattr(row, side).shape) if row.HasField(side) else None for side in ("first", "second")
+    }
+    numbers: Any = {key: getattr(row, key) if row.HasField(key) else None for key in ("relative", "cosine", "largest")}
+    return Difference(row.name, status, **shapes, **numbers)
 
 
 def compare(channel: Channel, model: str, x: Any, second: Any, options: CompareOptions) -> Comparison:
-    raise NotImplementedError
+    check_options(options, CompareOptions.__optional_keys__)
+    other, tolerance = options.get("other_model"), options.get("tolerance")
+    if getattr(other, "_channel", None) is channel:
+        other = other.name  # type: ignore[union-attr]
+    if other is not None and not (other and isinstance(other, str)):
+        raise InvalidInput("other_model= is no model of this connection; pass the name of one on the same server")
+    if second is None and other is None and not options.get("edits"):
+        raise InvalidInput("there is nothing to compare with; give a second input, another model, or edits")
+    if tolerance is not None and not isinstance(tolerance, Real):
+        raise InvalidInput(f"tolerance={tolerance!r} is no number; give a relative error, such as 0.01")
+    request, writer = service_pb2.InspectRequest(), InputWriter()
+    asked = request.compare
+    asked.MergeFrom(diagnose_pb2.Compare(layers=selector_items(options.get("layers")), tolerance=tolerance))
+    asked.first.model, asked.second.model = model, other or ""
+    encode_options(
+        {key: value for key, value in options.items() if key in Reduction.__optional_keys__}, asked.reduction
+    )
+    writer.input(asked.first.input, x)
+    if second is not None:
+        writer.input(asked.second.input, second)
+    write_steering(asked.second.steering, {"edits": options.get("edits")}, writer)
+    _, found = ask(channel, seal(request, writer), options.get("timeout"), diagnose_pb2.Comparison)
+    rows = {row.name: _difference(row) for row in found.rows}
+    return Comparison(decode_origin(found.first), decode_origin(found.second), found.tolerance, rows)

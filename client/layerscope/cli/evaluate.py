@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import layerscope as ls
-from layerscope.cli.flags import Json, ModelName, StopAfter
+from layerscope.cli.flags import Json, ModelName
 from layerscope.cli.results import ARRAY, STATS, origin_text, print_results
+from layerscope.cli.steering import Steering
 from layerscope.cli.target import Target
 from layerscope.cli.terminal import note, print_json, print_table, say
 from layerscope.options import Reduction
@@ -51,8 +52,8 @@ def evaluate(
         str | None,
         Option(metavar="sorted|FILE", help="Number the class folders in sorted order, or as a JSON object does."),
     ] = None,
-    stop_after: StopAfter = None,
     kept: Kept,
+    steering: Steering,
     as_json: Json = False,
     target: Target,
 ) -> None:
@@ -60,7 +61,7 @@ def evaluate(
 
     The same command goes on where an earlier one stopped. --pool and its kin apply to the layers of -l.
     """
-    probes, mapping = kept.probes(), _read_classes(classes)
+    probes, mapping, keywords = kept.probes(), _read_classes(classes), steering.keywords()
     with target.model(model) as net:
         run = net.evaluate(
             ls.remote(data) if remote else data,
@@ -68,8 +69,8 @@ def evaluate(
             out=out,
             batch_size=batch_size,
             classes=mapping,
-            stop_after=stop_after,
             timeout=target.timeout,
+            **keywords,
         )
     if as_json:
         print_json(_document(run))

@@ -24,6 +24,7 @@ Layers = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else on stdout.")]
 Show = Annotated[bool, typer.Option("--show", help="Open the result in the system's viewer.")]
+Ops = Annotated[bool, typer.Option("--ops", help="Also list functional operations, such as layer1.0:add.")]
 StopAfter = Annotated[str | None, typer.Option(metavar="LAYER", help="End the pass once this layer has run.")]
 
 

@@ -1,4 +1,4 @@
-"""`info`, `health`, `models`, `layers` and `checkpoints`: what a server has, with no pass."""
+"""`info`, `health`, `models`, `layers` and `checkpoints`: what a server has."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,7 +9,8 @@ from typer import Argument, Option
 
 import layerscope as ls
 from layerscope._connect import is_serving
-from layerscope.cli.flags import Json, Layers, ModelName
+from layerscope.cli.flags import Json, Layers, ModelName, Ops
+from layerscope.cli.inputs import Inputs
 from layerscope.cli.results import origin_text
 from layerscope.cli.settings import Settings
 from layerscope.cli.target import Remote, Target
@@ -102,10 +103,18 @@ def print_models(infos: Sequence[ls.ModelInfo]) -> None:
                 say(f"  {key:<9}{value}")
 
 
-def layers(*, model: ModelName, layers: Layers = None, as_json: Json = False, target: Target) -> None:
-    """List a model's modules, without running it."""
+def layers(
+    *, model: ModelName, inputs: Inputs, layers: Layers = None, ops: Ops = False, as_json: Json = False, target: Target
+) -> None:
+    """List a model's modules.
+
+    Only --ops runs the model: on INPUT, or on a blank one.
+    """
+    if inputs.given and not ops:
+        raise ls.InvalidInput("modules are listed without a pass; leave the input out, add --ops, or select with -l")
+    x = inputs.read().value if inputs.given else None
     with target.model(model) as net:
-        found = net.layers(layers or None, timeout=target.timeout)
+        found = net.layers(layers or None, ops=ops, x=x, timeout=target.timeout)
     origin = ls.Origin(net.name, net.info.weights, net.info.untrained)
     if as_json:
         print_json(asdict(origin) | {"layers": list(map(asdict, found))})

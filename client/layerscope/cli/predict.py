@@ -9,12 +9,14 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 import layerscope as ls
+from layerscope._steering import Edit
 from layerscope.cli.failures import complain
 from layerscope.cli.flags import Json, ModelName
 from layerscope.cli.inputs import Inputs, Samples
 from layerscope.cli.outputs import check_output
 from layerscope.cli.progress import progress_bar
 from layerscope.cli.results import ARRAY, origin_text, print_results
+from layerscope.cli.steering import Edits
 from layerscope.cli.target import Target
 from layerscope.cli.terminal import note, note_written, print_json, print_table, say
 from layerscope.views.files import write_atomic
@@ -38,13 +40,14 @@ class _Run:
     net: ls.Model
     top: int
     timeout: float | None
+    edits: Sequence[Edit]
     answers: list[Answer] = field(default_factory=list)
     last: ls.Prediction | None = None
 
     def add(self, batch: Samples) -> None:
         """One unreadable photo, or one of another shape, does not cost the others their answers."""
         try:
-            self.last = prediction = self.net.predict(batch.value, timeout=self.timeout)
+            self.last = prediction = self.net.predict(batch.value, edits=self.edits, timeout=self.timeout)
         except (ls.InvalidInput, ls.LimitExceeded, ls.NotFound) as error:
             if not batch.names:
                 raise
@@ -83,15 +86,18 @@ def predict(
     ] = None,
     batch_size: Annotated[int, Option(min=1, metavar="INTEGER", help="Files or prompts in each pass.")] = 16,
     out: Annotated[str | None, Option("--out", "-o", metavar="FILE", help="A .json file to save to.")] = None,
+    edits: Edits,
     as_json: Json = False,
     target: Target,
 ) -> None:
     """Show the most probable classes of each input."""
     check_output(out, (".json",))
-    samples = inputs.read()
+    samples, changes = inputs.read(), edits.read()
+    if len(samples.items) > batch_size and any(edit.message.where.HasField("samples") for edit in changes):
+        raise ls.InvalidInput("an edit's samples= counts within one pass; raise --batch-size to hold all the inputs")
     many = len(samples.items) > 4 and not as_json and out is None
     with target.model(model) as net, progress_bar("Predicting") as advance:
-        run = _Run(net, top or (1 if many else 5), target.timeout)
+        run = _Run(net, top or (1 if many else 5), target.timeout, changes)
         for index, batch in enumerate(samples.batches(batch_size)):
             advance(index * batch_size, len(samples.items))
             run.add(batch)

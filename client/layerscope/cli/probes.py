@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import layerscope as ls
-from layerscope.cli.flags import Layers, ModelName, Show, StopAfter
+from layerscope.cli.flags import Layers, ModelName, Show
 from layerscope.cli.inputs import Inputs
 from layerscope.cli.outputs import ARRAYS, PICTURES, STATISTICS, check_output
 from layerscope.cli.results import ARRAY, GRID, STATS, Delivery, show_histograms
 from layerscope.cli.results import show as show_pictures
+from layerscope.cli.steering import Steering
 from layerscope.cli.target import Target
 from layerscope.cli.terminal import note
 from layerscope.options import GridOptions, Indices, Reduction, StatsOptions
@@ -20,14 +21,14 @@ _WHOLE_BATCH_STYLES = ("histogram", "histograms", "profile")
 class Pass:
     model: ModelName
     inputs: Inputs
+    steering: Steering
     layers: Layers = None
-    stop_after: StopAfter = None
 
     def run(self, target: Target, probe: ls.Probe, kept: Indices | None) -> tuple[ls.Results[Any], dict[int, str]]:
         """The results, and the name of each sample that is in them."""
-        samples = self.inputs.read()
+        samples, steering = self.inputs.read(), self.steering.keywords()
         with target.model(self.model) as net:
-            results = net.inspect(samples.value, probe, stop_after=self.stop_after, timeout=target.timeout).collect()
+            results = net.inspect(samples.value, probe, timeout=target.timeout, **steering).collect()
         named = list(enumerate(samples.names))
         if kept is not None:
             named = (

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from layerscope.cli.flags import Json, ModelName
+from layerscope.cli.flags import Json, ModelName, Ops
 from layerscope.cli.inputs import Inputs
 from layerscope.cli.outputs import check_output
 from layerscope.cli.target import Target
@@ -17,6 +17,7 @@ def summary(
     inputs: Inputs,
     depth: Annotated[int | None, Option(min=1, metavar="INTEGER", help="1 shows only the top-level blocks.")] = None,
     timed: Annotated[bool, Option("--timed", help="Also time each module.")] = False,
+    ops: Ops = False,
     out: Annotated[str | None, Option("--out", "-o", metavar="FILE", help="A .txt or .json file to save to.")] = None,
     as_json: Json = False,
     target: Target,
@@ -28,7 +29,7 @@ def summary(
     check_output(out, (".txt", ".json"))
     x = inputs.read().value if inputs.given else None
     with target.model(model) as net:
-        table = net.summary(x, depth=depth, timed=timed, timeout=target.timeout)
+        table = net.summary(x, depth=depth, timed=timed, ops=ops, timeout=target.timeout)
     files = [] if out is None else [table.save(out)]
     if as_json:
         print_json(table.to_dict())

@@ -22,17 +22,35 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from layerscope.v1 import probe_pb2 as layerscope_dot_v1_dot_probe__pb2
+from layerscope.v1 import result_pb2 as layerscope_dot_v1_dot_result__pb2
+from layerscope.v1 import steering_pb2 as layerscope_dot_v1_dot_steering__pb2
+from layerscope.v1 import tensor_pb2 as layerscope_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clayerscope/v1/diagnose.proto\x12\rlayerscope.v1\"\t\n\x07\x46indNan\"\t\n\x07\x43ompareb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clayerscope/v1/diagnose.proto\x12\rlayerscope.v1\x1a\x19layerscope/v1/probe.proto\x1a\x1alayerscope/v1/result.proto\x1a\x1clayerscope/v1/steering.proto\x1a\x1alayerscope/v1/tensor.proto\"L\n\x07\x46indNan\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x05input\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Input\x12\r\n\x05steps\x18\x03 \x01(\x04\"]\n\tNanReport\x12#\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x14.layerscope.v1.Fault\x12\r\n\x05masks\x18\x02 \x03(\t\x12\x12\n\x05steps\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_steps\"\xf2\x03\n\x05\x46\x61ult\x12)\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x1a.layerscope.v1.Fault.Cause\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06module\x18\x03 \x01(\t\x12\x13\n\x0bmodule_type\x18\x04 \x01(\t\x12-\n\x06inputs\x18\x05 \x03(\x0b\x32\x1d.layerscope.v1.Fault.Measured\x12-\n\x06output\x18\x06 \x01(\x0b\x32\x1d.layerscope.v1.Fault.Measured\x12\x1b\n\x0ereaches_output\x18\x07 \x01(\x08H\x00\x88\x01\x01\x12\x11\n\x04step\x18\x08 \x01(\x04H\x01\x88\x01\x01\x1a=\n\x08Measured\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x05stats\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Stats\"\xa1\x01\n\x05\x43\x61use\x12\x15\n\x11\x43\x41USE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43\x41USE_OPERATION\x10\x01\x12\x0f\n\x0b\x43\x41USE_INPUT\x10\x02\x12\x13\n\x0f\x43\x41USE_PARAMETER\x10\x03\x12\x10\n\x0c\x43\x41USE_UNSEEN\x10\x04\x12\x12\n\x0e\x43\x41USE_GRADIENT\x10\x05\x12\x0e\n\nCAUSE_LOSS\x10\x06\x12\x10\n\x0c\x43\x41USE_UPDATE\x10\x07\x42\x11\n\x0f_reaches_outputB\x07\n\x05_step\"\xbb\x01\n\x07\x43ompare\x12%\n\x05\x66irst\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.Forward\x12&\n\x06second\x18\x02 \x01(\x0b\x32\x16.layerscope.v1.Forward\x12\x0e\n\x06layers\x18\x03 \x03(\t\x12+\n\treduction\x18\x04 \x01(\x0b\x32\x18.layerscope.v1.Reduction\x12\x16\n\ttolerance\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x0c\n\n_tolerance\"\xd1\x04\n\nComparison\x12#\n\x05\x66irst\x18\x01 \x01(\x0b\x32\x14.layerscope.v1.Start\x12$\n\x06second\x18\x02 \x01(\x0b\x32\x14.layerscope.v1.Start\x12\x11\n\ttolerance\x18\x03 \x01(\x01\x12+\n\x04rows\x18\x04 \x03(\x0b\x32\x1d.layerscope.v1.Comparison.Row\x1a\x80\x02\n\x03Row\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\x06status\x18\x02 \x01(\x0e\x32 .layerscope.v1.Comparison.Status\x12(\n\x05\x66irst\x18\x03 \x01(\x0b\x32\x19.layerscope.v1.TensorType\x12)\n\x06second\x18\x04 \x01(\x0b\x32\x19.layerscope.v1.TensorType\x12\x15\n\x08relative\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06\x63osine\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07largest\x18\x07 \x01(\x01H\x02\x88\x01\x01\x42\x0b\n\t_relativeB\t\n\x07_cosineB\n\n\x08_largest\"\xb4\x01\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\x10\n\x0cSTATUS_EQUAL\x10\x01\x12\x10\n\x0cSTATUS_CLOSE\x10\x02\x12\x13\n\x0fSTATUS_DIVERGED\x10\x03\x12\x15\n\x11STATUS_NON_FINITE\x10\x04\x12\x13\n\x0fSTATUS_RESHAPED\x10\x05\x12\x15\n\x11STATUS_ONLY_FIRST\x10\x06\x12\x16\n\x12STATUS_ONLY_SECOND\x10\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'layerscope.v1.diagnose_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FINDNAN']._serialized_start=47
-  _globals['_FINDNAN']._serialized_end=56
-  _globals['_COMPARE']._serialized_start=58
-  _globals['_COMPARE']._serialized_end=67
+  _globals['_FINDNAN']._serialized_start=160
+  _globals['_FINDNAN']._serialized_end=236
+  _globals['_NANREPORT']._serialized_start=238
+  _globals['_NANREPORT']._serialized_end=331
+  _globals['_FAULT']._serialized_start=334
+  _globals['_FAULT']._serialized_end=832
+  _globals['_FAULT_MEASURED']._serialized_start=579
+  _globals['_FAULT_MEASURED']._serialized_end=640
+  _globals['_FAULT_CAUSE']._serialized_start=643
+  _globals['_FAULT_CAUSE']._serialized_end=804
+  _globals['_COMPARE']._serialized_start=835
+  _globals['_COMPARE']._serialized_end=1022
+  _globals['_COMPARISON']._serialized_start=1025
+  _globals['_COMPARISON']._serialized_end=1618
+  _globals['_COMPARISON_ROW']._serialized_start=1179
+  _globals['_COMPARISON_ROW']._serialized_end=1435
+  _globals['_COMPARISON_STATUS']._serialized_start=1438
+  _globals['_COMPARISON_STATUS']._serialized_end=1618
 # @@protoc_insertion_point(module_scope)

@@ -1,12 +1,6 @@
-from layerscope.v1 import service_pb2
-from layerscope_server.catalogue import Catalogue
-from layerscope_server.delivery import Outbox
-from layerscope_server.inputs import Blobs
+"""Where a NaN begins, and where two passes part."""
 
+from layerscope_server.diagnose.compare import run_compare
+from layerscope_server.diagnose.find_nan import run_find_nan
 
-def run_find_nan(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs: Blobs, outbox: Outbox) -> None:
-    raise NotImplementedError
-
-
-def run_compare(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs: Blobs, outbox: Outbox) -> None:
-    raise NotImplementedError
+__all__ = ["run_compare", "run_find_nan"]

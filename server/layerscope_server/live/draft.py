@@ -1,6 +1,7 @@
 """One step's results, held back until they are whole."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -40,6 +41,14 @@ class Draft(Outbox):
             yield from (entry,) if isinstance(entry, bytes) else entry()
 
 
+@contextmanager
+def quietly(tensor: torch.Tensor) -> Iterator[None]:
+    """Keeps work on `tensor` from the script's autograd, autocast and dispatch modes."""
+    # Selective checkpointing counts the operations of a pass through a dispatch mode.
+    with torch.no_grad(), torch.autocast(tensor.device.type, enabled=False), _disable_current_modes():
+        yield
+
+
 class QuietProbe:
     """A probe whose work the script's autograd, autocast and dispatch modes do not see."""
 
@@ -48,8 +57,7 @@ class QuietProbe:
         self.layers, self.default_layers, self.draws = probe.layers, probe.default_layers, probe.draws
 
     def take(self, named: Named) -> None:
-        # Selective checkpointing counts the operations of a pass through a dispatch mode.
-        with torch.no_grad(), torch.autocast(named.tensor.device.type, enabled=False), _disable_current_modes():
+        with quietly(named.tensor):
             self._probe.take(named)
 
     def finish(self) -> None:

@@ -1,10 +1,10 @@
 """Follows a script's calls of its model and the updates of its weights, and tells the watchers."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -13,11 +13,13 @@ from torch.optim import Optimizer
 
 from layerscope.errors import Unavailable
 from layerscope.v1 import part_pb2
+from layerscope_server.capture.hooks import tracing
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site, Tree, unwrap
 from layerscope_server.catalogue import describe
 from layerscope_server.delivery import Cancelled, Outbox
 from layerscope_server.layout.survey import traits
+from layerscope_server.live.onlooker import Onlooker
 from layerscope_server.live.selection import Selection, list_entries
 from layerscope_server.live.snapshots import Snapshots
 from layerscope_server.live.step import Plan, Tick
@@ -26,6 +28,8 @@ from layerscope_server.live.updates import follow_updates, parameter_ids
 from layerscope_server.live.watcher import Watcher, unseen_calls
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.orders import make_probe
+
+T = TypeVar("T", bound=Onlooker)
 
 
 def _entrance(module: nn.Module) -> nn.Module:
@@ -37,7 +41,7 @@ def _entrance(module: nn.Module) -> nn.Module:
 
 class Follower:
     def __init__(self, module: nn.Module, resident: Resident) -> None:
-        self.watchers: tuple[Watcher, ...] = ()
+        self.watchers: tuple[Onlooker, ...] = ()
         self.steps = 0
         self.strays = 0
         """Calls of the model's layers that were no part of a call of the model."""
@@ -49,7 +53,7 @@ class Follower:
         self._lock = threading.RLock()
         self._calling = threading.Lock()
         self._caller: int | None = None
-        self._tracers: Sequence[Watcher] = ()
+        self._tracers: Sequence[Onlooker] = ()
         self._tree: Tree | None = None
         self._tree_users = 0
         self._modules: list[nn.Module] = []
@@ -61,6 +65,7 @@ class Follower:
         self._unseen = 1  # Updates in a row with no call before them. A lone one among calls proves nothing.
         self._closed = False
         self._layer_taps = ExitStack()
+        self._during_call = ExitStack()
         self._undo = ExitStack()
         self._undo.callback(tap(self._entrance, self._on_call))
         self._undo.callback(follow_updates(self._on_update))
@@ -69,6 +74,21 @@ class Follower:
     def watching(self, orders: Sequence[Order], every: int, outbox: Outbox) -> Iterator[Watcher]:
         """Checks the orders, sends the stream's first part, and watches until the block ends."""
         traits(self._resident)  # Worked out once, and better here than on the training thread.
+
+        def make(tree: Tree, modules: list[nn.Module], compiled: set[Site]) -> Watcher:
+            entries = list_entries(tree)
+            selections = [Selection(tree, entries, make_probe(order)) for order in orders]
+            for selection in selections:
+                selection.refuse_hidden(compiled)
+            plan = Plan(self._resident, tree, modules, entries, orders, selections)
+            return Watcher(plan, every, outbox, orders[0].limits.queue_bytes)
+
+        with self.following(make) as watcher:
+            yield watcher
+
+    @contextmanager
+    def following(self, make: Callable[[Tree, list[nn.Module], set[Site]], T]) -> Iterator[T]:
+        """`make` is given the tapped tree, its modules, and those of its sites that run in compiled code."""
         with ExitStack() as stack:
             with self._lock:
                 if (modules := list(self._root.modules())) != self._modules:
@@ -77,17 +97,12 @@ class Follower:
                 tree = self._tree = self._tree or self._tap_layers()
                 self._tree_users += 1
             stack.callback(self._release_tree)
-            entries = list_entries(tree)
-            selections = [Selection(tree, entries, make_probe(order)) for order in orders]
-            for selection in selections:
-                selection.refuse_hidden(self._compiled)
-            plan = Plan(self._resident, tree, modules, entries, orders, selections)
-            watcher = Watcher(plan, every, outbox, orders[0].limits.queue_bytes)
+            watcher = make(tree, modules, self._compiled)
             stack.callback(self._remove, watcher)
             # In one go, so that a client which has the first part misses no step after it. The outbox is empty.
             with self._lock:
                 self.watchers += (watcher,)
-                outbox.put_parts(part_pb2.Part(start=describe(self._resident)))
+                watcher.outbox.put_parts(part_pb2.Part(start=describe(self._resident)))
                 if self._closed:
                     watcher.close()
             yield watcher
@@ -96,7 +111,7 @@ class Follower:
         with self._lock:
             self._tree_users -= 1
 
-    def _remove(self, watcher: Watcher) -> None:
+    def _remove(self, watcher: Onlooker) -> None:
         with self._lock:
             self.watchers = tuple(each for each in self.watchers if each is not watcher)
             watcher.fail(Cancelled())
@@ -152,7 +167,7 @@ class Follower:
         try:
             self._unseen = 0
             self._snapshots.serve()
-            watchers: Sequence[Watcher] = ()
+            watchers: Sequence[Onlooker] = ()
             if tick := self._tick(records=torch.is_grad_enabled()):
                 with self._lock:
                     for watcher in (watchers := self.watchers):
@@ -160,13 +175,17 @@ class Follower:
                             watcher.hide(self._inner)
                         watcher.begin(tick, (args, kwargs))
                 self._tracers = [watcher for watcher in watchers if watcher.tracing]
+                for watcher in self._tracers:
+                    watcher.surround(self._during_call)
         except BaseException:  # Ctrl-C.
+            self._during_call.close()
             self._calling.release()
             raise
         self._caller = threading.get_ident()
         return partial(self._on_return, watchers, tick.index if tick else 0)
 
-    def _on_return(self, watchers: Sequence[Watcher], index: int, output: Any) -> None:
+    def _on_return(self, watchers: Sequence[Onlooker], index: int, output: Any) -> None:
+        self._during_call.close()
         self._caller, self._tracers = None, ()
         self._calling.release()
         for watcher in watchers:
@@ -178,12 +197,14 @@ class Follower:
             self.strays += 1
         if compiled or not (tracers := self._tracers) or self._caller != threading.get_ident():
             return None
-        for watcher in tracers:
-            watcher.enter(site, args, kwargs)
+        with tracing(None):  # What one watcher computes is no operation of the model, for another that follows those.
+            for watcher in tracers:
+                watcher.enter(site, args, kwargs)
 
         def leave(output: Any) -> None:
-            for watcher in tracers:
-                watcher.leave(site, output)
+            with tracing(None):
+                for watcher in tracers:
+                    watcher.leave(site, output)
 
         return leave
 
@@ -208,7 +229,7 @@ class Follower:
         if tick := self._tick(records=True):
             with self._lock:
                 for watcher in self.watchers:
-                    if not watcher.plan.wants_activations:
+                    if not watcher.needs_calls:
                         watcher.begin(tick, None)
                     elif self._unseen > 1:
                         watcher.fail(unseen_calls())

@@ -139,7 +139,7 @@ class Step:
         if (task := torch._C._current_graph_task_id()) not in self._queued:
             self._queued.add(task)
             # Twice, to come after the callback in which DDP waits for its reduction.
-            _after_backward(lambda: _after_backward(self._keep_raw))
+            after_backward(lambda: after_backward(self._keep_raw))
 
     def _keep_raw(self) -> None:
         try:
@@ -160,5 +160,5 @@ class Step:
             probe.take(named)
 
 
-def _after_backward(callback: Callable[[], None]) -> None:
+def after_backward(callback: Callable[[], None]) -> None:
     Variable._execution_engine.queue_callback(torch.compiler.disable(callback))

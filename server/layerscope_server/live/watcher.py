@@ -2,25 +2,22 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
-from functools import partial, wraps
+from collections.abc import Collection
+from functools import partial
 from itertools import chain
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 from torch.optim import Optimizer
 
 from layerscope.errors import Error, InvalidInput, NotFound
 from layerscope.v1 import part_pb2, watch_pb2
 from layerscope.wire.frames import part_frame
-from layerscope_server.capture.hooks import Interrupt
 from layerscope_server.capture.tree import Site
 from layerscope_server.delivery import Outbox
-from layerscope_server.failures import public_error
 from layerscope_server.live.draft import Draft
+from layerscope_server.live.onlooker import Onlooker, contained
 from layerscope_server.live.step import Plan, Step, Tick
 from layerscope_server.live.taps import FAILED
-
-P = ParamSpec("P")
 
 # A model may leave a layer out now and then, or while it evaluates. An item that still gives nothing is an error.
 _PATIENCE_STEPS = 3
@@ -28,27 +25,10 @@ _PATIENCE_SECONDS = 30
 _ASIDES = 4  # Unrecorded calls, as for a target or a teacher, that may come between a pass and its update.
 
 
-def _contained(method: Callable[Concatenate["Watcher", P], None]) -> Callable[Concatenate["Watcher", P], None]:
-    """A failure ends the watcher, and does not reach the training loop."""
-
-    @wraps(method)
-    def contained(self: "Watcher", /, *args: P.args, **kwargs: P.kwargs) -> None:
-        if not self.ended.is_set():
-            try:
-                method(self, *args, **kwargs)
-            except Interrupt as interrupt:
-                self.fail(interrupt.__cause__ or interrupt)
-            except Exception as error:
-                self.fail(error)
-
-    return contained
-
-
-class Watcher:
+class Watcher(Onlooker):
     def __init__(self, plan: Plan, every: int, outbox: Outbox, capacity: int) -> None:
-        self.plan, self.outbox = plan, outbox
-        self.ended = threading.Event()
-        self.error: Error | None = None
+        super().__init__(outbox)
+        self.plan, self.needs_calls = plan, plan.wants_activations
         self.has_sent = False
         self.owed = 0
         """Due steps that have been neither sent nor reported as skipped."""
@@ -68,7 +48,7 @@ class Watcher:
     def tracing(self) -> bool:
         return bool((step := self._step) and step.trace)
 
-    @_contained
+    @contained
     def hide(self, hidden: Collection[Site]) -> None:
         """These modules run inside compiled code."""
         if hidden is not self._hidden:
@@ -76,7 +56,7 @@ class Watcher:
             for selection in self.plan.selections:
                 selection.refuse_hidden(hidden)
 
-    @_contained
+    @contained
     def begin(self, tick: Tick, call: tuple[tuple[Any, ...], dict[str, Any]] | None) -> None:
         due = tick.index % self._every == 0
         if step := self._step:
@@ -94,18 +74,18 @@ class Watcher:
             if call:
                 step.enter(*call)
 
-    @_contained
+    @contained
     def enter(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if (step := self._step) and (trace := step.trace):
             self._ran[site] = 1
             trace.enter(site, args, kwargs)
 
-    @_contained
+    @contained
     def leave(self, site: Site, output: Any) -> None:
         if (step := self._step) and (trace := step.trace) and output is not FAILED:
             trace.leave(site, output)
 
-    @_contained
+    @contained
     def returned(self, index: int, output: Any) -> None:
         if (step := self._step) and step.tick.index == index:
             if output is FAILED:
@@ -116,14 +96,14 @@ class Watcher:
             if not step.awaited:
                 self._send(step)
 
-    @_contained
+    @contained
     def update(self, optimiser: Optimizer) -> None:
         if (step := self._step) and not step.trace:
             step.update(optimiser)
             if not step.awaited:
                 self._send(step)
 
-    @_contained
+    @contained
     def close(self) -> None:
         if (step := self._step) and not step.trace:
             self._settle(step)
@@ -131,14 +111,6 @@ class Watcher:
         if self._trained or (self._first_taken and not self.has_sent):
             self._check_matched()
         self.ended.set()
-
-    def fail(self, error: BaseException) -> None:
-        if not self.ended.is_set():
-            cause = f"a probe failed ({type(error).__name__}: {error}); watch other layers, or with other options"
-            public = public_error(error) or Error(cause)
-            self.error = type(public)(str(public))  # Anew, since a traceback would keep the step's tensors.
-            self.ended.set()
-        self._drop()
 
     def tell(self, notice: str) -> None:
         with self._sending:

@@ -1,0 +1,81 @@
+"""What the answers of `find_nan` and `compare` share: how they arrive, print, show and save."""
+
+import html
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from layerscope._channel import Channel
+from layerscope._inspection import Inspection
+from layerscope._requests import Outgoing
+from layerscope.errors import Error, InvalidInput, NotFound
+from layerscope.results import Origin
+from layerscope.views.files import StrPath, write_atomic
+from layerscope.views.grid import Format, Grid, picture_format
+from layerscope.views.saving import json_bytes
+from layerscope.views.text import printable
+
+M = TypeVar("M", bound=Message)
+
+
+def check_options(given: Collection[str], known: Collection[str]) -> None:
+    if unknown := set(given) - set(known):
+        raise InvalidInput(str(NotFound.among("option of the call", min(unknown), known)))
+
+
+def ask(channel: Channel, outgoing: Outgoing, timeout: float | None, kind: type[M]) -> tuple[Origin, M]:
+    results = Inspection(channel.inspect(outgoing, timeout)).collect()
+    try:
+        (payload,) = results.values()
+        return results.origin, kind.FromString(payload.tobytes())
+    except (DecodeError, ValueError):
+        raise Error("the server sent a malformed answer; check that it is a layerscope server") from None
+
+
+def source_text(origin: Origin) -> str:
+    return origin.source + " (untrained)" * origin.untrained
+
+
+def table_lines(head: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> list[str]:
+    """The first `left` columns are flush left, and the others flush right."""
+    from rich.cells import cell_len
+
+    table = [[printable(cell) for cell in row] for row in (head, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+
+    def padded(index: int, cell: str) -> str:
+        return (cell.ljust if index < left else cell.rjust)(widths[index] + len(cell) - cell_len(cell))
+
+    lines = ["  ".join(padded(*each) for each in enumerate(row)).rstrip() for row in table]
+    return [lines[0], "─" * max(map(cell_len, lines)), *lines[1:]]
+
+
+class Finding(ABC):
+    @property
+    @abstractmethod
+    def verdict(self) -> str:
+        """The answer in one line."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def picture(self, format: Format = "png") -> Grid: ...
+
+    def save(self, path: StrPath) -> Path:
+        """Writes `to_dict()` to a .json file, the table to a .txt file, or the picture."""
+        match Path(path).suffix.lower():
+            case ".json":
+                return write_atomic(path, json_bytes(self.to_dict()))
+            case ".txt":
+                return write_atomic(path, f"{self}\n".encode())
+        return self.picture(picture_format(path, ".json", ".txt")).save(path)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {printable(self.verdict)}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"

@@ -1,0 +1,12 @@
+"""Sends the one result of a question."""
+
+from google.protobuf.message import Message
+
+from layerscope.wire.frames import result_frames
+from layerscope_server.delivery import Outbox
+from layerscope_server.probes.base import result_head
+
+
+def send_finding(outbox: Outbox, name: str, message: Message) -> None:
+    payload = memoryview(message.SerializeToString())
+    outbox.put(result_frames(result_head(name, 0, "", len(payload), finding={}), payload))

@@ -1,0 +1,119 @@
+import copy
+import json
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import layerscope as ls
+
+
+@pytest.fixture
+def model():
+    return nn.Sequential(nn.Linear(8, 16), nn.ReLU(inplace=True), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 3))
+
+
+def outputs(model, x):
+    with torch.no_grad():
+        return [model[: end + 1](x).double().numpy().ravel() for end in range(len(model))]
+
+
+def compare(first, second, x, **options):
+    with ls.embedded({"a": first, "b": second}) as scope:
+        return scope.model("a").compare(x, other_model=scope.model("b"), **options)
+
+
+@pytest.mark.parametrize("samples", [4, 70_000], ids=["inline", "uploaded"])
+def test_two_inputs_agree_with_numpy(serve, model, samples):
+    x, y = torch.randn(2, samples, 8)
+    found = serve(model).compare(x, y)
+    assert list(found) == ["0", "1", "2", "3", "4", "@output"]
+    for row, a, b in zip(found.values(), outputs(model, x), outputs(model, y), strict=False):
+        norm = np.linalg.norm
+        expected = a @ b / norm(a) / norm(b), norm(b - a) / norm(a), abs(b - a).max()
+        assert (row.cosine, row.relative, row.largest) == pytest.approx(expected, rel=1e-9)
+
+
+def test_fine_tuning_diverges_where_it_began(model):
+    tuned = copy.deepcopy(model)
+    tuned[2].bias.data += 0.01
+    found = compare(model, tuned, torch.randn(70_000, 8), edits=[ls.add("4", np.ones(3))])
+    assert [row.status for row in found.values()][:3] == ["equal", "equal", "diverged"]
+    assert (found.diverges_at, found.tolerance) == ("2", math.sqrt(2**-23))
+    assert found["4"].largest == pytest.approx(1, abs=0.05)
+    assert compare(model, tuned, torch.randn(4, 8), tolerance=0.5).diverges_at is None
+
+
+def test_half_precision_is_close_until_it_overflows(model):
+    found = compare(model, copy.deepcopy(model).half(), torch.randn(4, 8))
+    assert ({row.status for row in found.values()}, found.tolerance) == ({"close"}, 2**-5)
+    model[2].weight.data *= 1e5
+    found = compare(model, copy.deepcopy(model).half(), torch.randn(4, 8) * 20)
+    assert (found.diverges_at, found["2"].status) == ("2", "non-finite")
+
+
+def test_layers_that_do_not_pair(model, tmp_path):
+    other = nn.Sequential(*model[:4], nn.Linear(16, 5), nn.Identity())
+    found = compare(model, other, torch.randn(4, 8))
+    assert (found["4"].status, found["4"].second, found["5"].status) == ("reshaped", (4, 5), "only-second")
+    assert compare(other, model, torch.randn(4, 8))["5"].status == "only-first"
+    assert "4×3 → 4×5" in str(found)
+    assert json.loads(found.save(tmp_path / "c.json").read_text())["diverges_at"] is None
+    assert found.save(tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
+    assert "<img" in found._repr_html_()
+
+
+def test_edits_change_the_second_side(serve, model):
+    found = serve(model).compare(torch.randn(4, 8), layers=["0", "3"], edits=[ls.scale("3", 3)])
+    assert [row.relative for row in found.values()] == pytest.approx([0, 2])
+
+
+def test_each_model_uses_its_own_recipe():
+    def entry(std):
+        return {"module": nn.Sequential(nn.Identity()), "image": {"size": 8, "mean": 0.0, "std": std}}
+
+    assert compare(entry(1.0), entry(0.5), Image.new("RGB", (20, 20), "red"))["0"].relative == pytest.approx(1)
+
+
+class Words(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.out = nn.Embedding(9, 6), nn.Linear(6, 6)
+
+    def forward(self, input_ids, attention_mask):
+        return self.out(self.table(input_ids))
+
+
+def test_padding_is_ignored(serve):
+    net, mask = serve(Words()), torch.tensor([[1, 1, 1], [1, 1, 0]])
+    one, padded, real = (
+        {"input_ids": torch.tensor([[1, 2, 3], last]), "attention_mask": mask}
+        for last in ([4, 5, 0], [4, 5, 8], [4, 8, 0])
+    )
+    assert {row.status for row in net.compare(one, padded).values()} == {"equal"}
+    assert net.compare(one, real).diverges_at == "table"
+
+
+def test_opposite_comparisons_with_room_for_one_model():
+    x = torch.randn(1, 1, 32, 32)
+    with ls.embedded("lenet") as scope:
+        limits = ls.Limits(model_bytes=scope.models()[0].bytes * 3 // 2)
+    with ls.embedded({"a": "lenet", "b": "lenet"}, limits=limits) as scope, ThreadPoolExecutor(2) as pool:
+        found = pool.map(lambda pair: scope.model(pair[0]).compare(x, other_model=pair[1], timeout=25), ["ab", "ba"])
+        assert [each["@output"].status for each in found] == ["equal", "equal"]
+
+
+def test_refusals(serve, model):
+    net, x = serve(model, limits=ls.Limits(pass_bytes=100_000)), torch.randn(1000, 8)
+    with pytest.raises(ls.LimitExceeded, match="fewer layers"):
+        net.compare(x, x)
+    assert net.compare(x, x, layers="0")["0"].status == "equal"
+    for options in ({}, {"other": x, "tolerance": -1}, {"other": x, "tolerance": "a"}, {"other_model": 3}, {"x2": x}):
+        with pytest.raises(ls.InvalidInput):
+            net.compare(x, **options)
+    with pytest.raises(ls.NotFound):
+        net.compare(x, other_model="nothing")
