@@ -12,6 +12,7 @@ from torch import nn
 
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.limits import Limits
+from layerscope_server.capture.attention import ATTENTION
 from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.names import Keys
@@ -86,11 +87,14 @@ class Item:
     is_input: bool
     keys: re.Pattern[str] | None
     operation: re.Pattern[str] | None
+    attention: bool
+    """It names the attention weights, which no wildcard stands for."""
 
     def matches(self, call: Call, is_input: bool, keys: Keys) -> bool:
         return (
             self.is_input == is_input
             and (bool(call.site.op and self.operation.match(call.site.op)) if self.operation else not call.site.op)
+            and self.attention == (call.site.op == ATTENTION)
             and (call.leaf or not self.leaves_only)
             and self.call in (None, call.number)
             # A key selects all that lies below it.
@@ -117,6 +121,7 @@ def parse_item(tree: Tree, text: str) -> Item:
         is_input=parts["side"] == "@input",
         keys=None if parts["keys"] is None else _glob(parts["keys"]),
         operation=_glob(parts["op"]) if parts["op"] else None,
+        attention=parts["op"] == ATTENTION,
     )
 
 
@@ -145,6 +150,9 @@ class LayerSelector:
         self._unwanted = _by_site(parse_item(tree, text) for text in unwanted)
         self.floats_only = floats_only
         self.wants_operations = any(item.operation for item in self._unmatched)
+        self.traces = any(item.operation and not item.attention for item in self._unmatched)
+        """It wants operations other than attention."""
+        self.attention = {site for item in self._unmatched if item.attention for site in item.sites}
         self.wants_inputs = any(item.is_input for item in self._unmatched)
         self._offered: dict[Site, list[str]] = {}
 
@@ -169,6 +177,12 @@ class LayerSelector:
                 raise NotFound(
                     f"{item.text!r} did not run in this pass{children}"
                     + ("" if children else "; the model skips it, or uses its parameters without calling it")
+                )
+            if item.attention and not any(site.operation(ATTENTION) in counts for site in item.sites):
+                raise NotFound(
+                    f"{item.text!r} found no attention: no scaled_dot_product_attention, nn.MultiheadAttention or "
+                    "softmax of a matrix product ran there; "
+                    + ("use explain for such a model" if item.text.startswith("*:") else "try '*:attention'")
                 )
             offered = [name for site in item.sites for name in self._offered.get(site, ())]
             if self.floats_only and not any(item.is_input == ("@input" in name) for name in offered):

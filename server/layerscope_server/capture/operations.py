@@ -1,16 +1,24 @@
 """Reports the functional operations of a pass: `F.relu`, `+`, `torch.cat` and the rest."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
 
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from layerscope_server.capture.attention import ATTENTION, AttentionWatch
 from layerscope_server.capture.hooks import Trace, current_trace
+from layerscope_server.capture.tree import Site
 
-_SYNONYMS = {"truediv": "div", "floordiv": "floor_divide", "concat": "cat", "concatenate": "cat"}
+_SYNONYMS = {
+    "truediv": "div",
+    "floordiv": "floor_divide",
+    "concat": "cat",
+    "concatenate": "cat",
+    ATTENTION: "attention_op",  # A library's function of that name gives its output, not its weights.
+}
 _NO_OPERATIONS = frozenset(
     {"get", "set", "size", "dim", "numel", "len", "stride", "is_contiguous", "is_floating_point"}
 )
@@ -41,20 +49,30 @@ def _is_one_operation(module: nn.Module) -> bool:
 class Operations(TorchFunctionMode):
     """Entered only for a request that asks for operations: it slows a pass, and switches fused kernels off."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, reports: bool = True, attention: Collection[Site] = ()) -> None:
         super().__init__()
-        self._trace = trace
+        self._trace, self._reports = trace, reports
+        self._attention = AttentionWatch(trace, attention) if attention else None
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         trace, kwargs = self._trace, kwargs or {}
         if trace.observing or not trace.stack or current_trace() is not trace:
             return func(*args, **kwargs)
         spelling, owner = getattr(func, "__name__", "call"), trace.stack[-1].site
-        if (name := _plain_name(spelling)) in _NO_OPERATIONS or _is_one_operation(owner.module):
+        if (name := _plain_name(spelling)) in _NO_OPERATIONS:
             return func(*args, **kwargs)
-        site = owner.operation(name)
+        if self._reports and not _is_one_operation(owner.module):
+            result = self._reported(owner.operation(name), spelling, func, args, kwargs)
+        else:
+            result = func(*args, **kwargs)
+        if self._attention:
+            self._attention.saw(name, func, args, kwargs, result)
+        return result
+
+    def _reported(self, site: Site, spelling: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        trace = self._trace
         args, kwargs = trace.enter(site, args, kwargs) or (args, kwargs)
         result = func(*args, **kwargs)
-        in_place = name == "setitem" or (bool(args) and result is args[0] and spelling.endswith("_"))
+        in_place = site.op == "setitem" or (bool(args) and result is args[0] and spelling.endswith("_"))
         changed = trace.leave(site, args[0] if in_place else result, in_place=in_place)
         return result if changed is None or result is None else changed

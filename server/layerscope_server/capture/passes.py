@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -15,6 +15,7 @@ from layerscope_models.loaded import Feed
 from layerscope_server.capture.hooks import Call, Interrupt, Observer, Trace, current_trace, tracing
 from layerscope_server.capture.operations import Operations
 from layerscope_server.capture.resident import Resident
+from layerscope_server.capture.tree import Site
 from layerscope_server.names import Found, tensors_in_call
 
 _ROWS_IN_ERROR = 12
@@ -54,10 +55,12 @@ class Pass:
         observer: Observer | None = None,
         *,
         operations: bool = False,
+        attention: Collection[Site] = (),
         backward: Callable[[Any], None] | None = None,
     ) -> Any:
         """The model's output, or None if the observer stopped the pass.
 
+        The modules in `attention` report their attention weights.
         With `backward`, the pass records its graph, and calls that with the output while it still has the model.
         """
         self._observer = observer or _Unobserved()
@@ -69,7 +72,10 @@ class Pass:
         with self._admitted(elements, bool(backward)), self.resident.prepared(), torch.set_grad_enabled(bool(backward)):
             try:
                 self._take_turn()
-                with tracing(trace), Operations(trace) if operations else nullcontext():
+                with (
+                    tracing(trace),
+                    Operations(trace, operations, attention) if operations or attention else nullcontext(),
+                ):
                     output = self._forward(trace, feed)
                 if backward:
                     with tracing(None):  # A checkpointed block runs again, and that is no new call.

@@ -1,12 +1,6 @@
-from layerscope.v1 import service_pb2
-from layerscope_server.catalogue import Catalogue
-from layerscope_server.delivery import Outbox
-from layerscope_server.inputs import Blobs
+"""What a target rests on, and where each token looks."""
 
+from layerscope_server.explain.attention import run_attention
+from layerscope_server.explain.attribution import run_explain
 
-def run_explain(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs: Blobs, outbox: Outbox) -> None:
-    raise NotImplementedError
-
-
-def run_attention(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs: Blobs, outbox: Outbox) -> None:
-    raise NotImplementedError
+__all__ = ["run_attention", "run_explain"]

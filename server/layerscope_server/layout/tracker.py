@@ -12,6 +12,7 @@ import torch
 from torch import Size
 
 from layerscope.views.subject import Patches
+from layerscope_server.capture.attention import ATTENTION
 from layerscope_server.capture.hooks import Call
 from layerscope_server.layout.traits import Traits
 from layerscope_server.layout.types import Anchor, anchor, normalises_last_axis
@@ -93,6 +94,10 @@ class Tracker:
 
     def leave(self, call: Call) -> list[Layout]:
         inputs = self._inputs.pop(call)
+        if call.site.op == ATTENTION:  # Heads are its channels and queries its tokens. No later tensor follows from it.
+            shape = call.outputs[0][1].shape
+            axes = "NCTX" if shape[0] == self.batch else "BCTX"
+            return [Layout(axes, self._patches(shape, axes))]
         near = inputs if call.leaf else self._latest + inputs
         seen = [self._see(call, False, *each, near) for each in call.outputs]
         self._latest = seen or self._latest

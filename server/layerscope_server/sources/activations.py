@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from layerscope_server.capture.attention import ATTENTION
 from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site, Tree
@@ -84,7 +85,7 @@ class Activations:
         named.mask = self._mask_for(name)
         if self._draws and not is_input and site in self._head:
             named.labels = self._labels
-        if self._settler:
+        if self._settler and site.op != ATTENTION:
             named.settle = self._settler.for_tensor(name, layout, self.tracker.batch)
         return named
 

@@ -58,6 +58,11 @@ class ForwardSource:
             self._plan_gradients(tree)
         elif plan.target.WhichOneof("kind"):
             raise InvalidInput("target= says what to differentiate, and nothing asks for that; select a 'NAME@grad'")
+        if any(selector.attention for _, selector in self._changers):
+            raise InvalidInput(
+                "':attention' is worked out beside the pass, so it takes no edit and has no gradient; "
+                "name the module itself, or one of its operations"
+            )
 
     def _plan_gradients(self, tree: Tree) -> None:
         self._gradients, self.target = Gradients(), Target(self._plan.target, self._resident.loaded)
@@ -81,9 +86,9 @@ class ForwardSource:
             batch = batch.differentiable()
         takers = [(each.probe, each.values) for each in self._selections if each.values]
         selectors = [selector for _, selector in (*takers, *self._changers)]
-        operations = any(selector.wants_operations for selector in selectors) or bool(
-            self._stop and self._stop.operation
-        )
+        operations = any(selector.traces for selector in selectors) or bool(self._stop and self._stop.operation)
+        attention = {site for selector in selectors for site in selector.attention}
+        attention.update(self._stop.sites if self._stop and self._stop.attention else ())
         settler = Settler(self._pass, batch, operations=operations)
         draws = any(probe.draws for probe in self._probes)
         self._activations = Activations(
@@ -93,7 +98,7 @@ class ForwardSource:
         try:
             with ExitStack() as stack:
                 then = self._prepare_backward(batch, selectors, stack) if self._gradients else None
-                output = self._pass.run(batch.feed, self, operations=operations, backward=then)
+                output = self._pass.run(batch.feed, self, operations=operations, attention=attention, backward=then)
         finally:
             del self._activations  # It holds the pass's latest tensors.
         self._check(selectors)
