@@ -18,13 +18,13 @@ from layerscope.views.text import count_text, number_text, printable, shape_text
 from layerscope.wire.values import decode_stats
 
 _SENTENCES = {
-    "operation": "{name} makes {what}, in {module}",
+    "operation": "{name}{place} makes {what}",
     "input": "the input {name} already holds {what}",
-    "parameter": "the parameter or buffer {name} already holds {what}, in {module}",
-    "unseen": "{name} holds {what} from a plain attribute, uninitialised memory or code that is not seen, in {module}",
-    "gradient": "the backward pass makes {what} at {name}, in {module}",
+    "parameter": "the parameter or buffer {name}{place} already holds {what}",
+    "unseen": "{name}{place} holds {what} from a plain attribute, uninitialised memory or code that is not seen",
+    "gradient": "the backward pass makes {what} at {name}{place}",
     "loss": "the gradient of the model's output already holds {what}, from the loss or its targets",
-    "update": "the update puts {what} into {name}, in {module}",
+    "update": "the update puts {what} into {name}{place}",
 }
 
 
@@ -66,7 +66,8 @@ class NanReport(Finding):
         counts = ((self.output.nan, "NaN"), (self.output.inf, "Inf"))
         what = " and ".join(f"{count:,} {kind}" for count, kind in counts if count)
         module = f"{self.module or 'the model itself'} ({self.module_type})"
-        text = _SENTENCES[self.cause].format(name=self.name, what=what, module=module)
+        place = f" ({self.module_type})" if self.name == self.module else f" in {module}"
+        text = _SENTENCES[self.cause].format(name=self.name, what=what, place=place)
         when = "" if self.step is None else f"at step {self.step}, "
         return when + text + "; it does not reach the output" * (self.reaches_output is False)
 
@@ -134,7 +135,10 @@ def find_nan(channel: Channel, model: str, x: Any, options: FindNanOptions) -> N
     check_options(options, FindNanOptions.__optional_keys__)
     if (steps := options.get("steps")) is not None and not (isinstance(steps, int | np.integer) and 0 < steps < 2**63):
         raise InvalidInput(f"steps={steps!r} is not valid; give a whole number above zero")
-    request, writer = service_pb2.InspectRequest(find_nan=diagnose_pb2.FindNan(model=model, steps=steps)), InputWriter()
+    request, writer = (
+        service_pb2.InspectRequest(find_nan=diagnose_pb2.FindNan(model=model, steps=steps or 0)),
+        InputWriter(),
+    )
     if x is not None:
         writer.input(request.find_nan.input, x)
     return _decode(*ask(channel, seal(request, writer), options.get("timeout"), diagnose_pb2.NanReport))

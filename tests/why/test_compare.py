@@ -117,3 +117,9 @@ def test_refusals(serve, model):
             net.compare(x, **options)
     with pytest.raises(ls.NotFound):
         net.compare(x, other_model="nothing")
+
+
+@pytest.mark.gpu
+def test_a_model_on_the_gpu_against_its_copy_on_the_cpu(model):
+    found = compare(copy.deepcopy(model).cuda(), model, torch.randn(4, 8))
+    assert {row.status for row in found.values()} <= {"equal", "close"}

@@ -151,3 +151,16 @@ def test_gives_up_after_some_steps_and_takes_no_input(model):
     assert follow(model, lambda: train(model), steps=2).steps == 2
     with pytest.raises(ls.InvalidInput, match="attached"):
         follow(model, lambda: None, x=torch.ones(1, 4))
+
+
+def test_a_compiled_model_is_one_layer(model):
+    compiled = torch.compile(model, backend="eager")
+    report = follow(compiled, lambda: train(compiled, at_step_3=lambda: setattr(model[2], "function", torch.log)))
+    assert (report.step, report.cause, report.module) == (3, "operation", "")
+
+
+@pytest.mark.gpu
+def test_a_backward_pass_on_the_gpus_own_thread(model):
+    model.cuda().register_forward_pre_hook(lambda _, args: args[0].cuda())
+    report = follow(model, lambda: train(model, at_step_3=lambda: setattr(model[2], "function", root_of_zero)))
+    assert (report.step, report.cause, report.name) == (3, "gradient", "2:sqrt")
