@@ -13,21 +13,29 @@ Inspect = Callable[[pb.InspectRequest], Iterable[bytes]]
 _Results = dict[str, tuple[result_pb2.Result, bytearray]]
 
 
-def _run(
-    inspect: Inspect, request: pb.PredictRequest | pb.SummarizeRequest, probe: probe_pb2.Probe
+def gather(
+    messages: Iterable[bytes], admit: Callable[[result_pb2.Result], None] = lambda _: None
 ) -> tuple[result_pb2.Start, _Results]:
+    """Each result with its payload, by name. `admit` sees it before the payload is read, and may raise."""
     start, payload = result_pb2.Start(), bytearray()
     results: _Results = {}
-    forward = steering_pb2.Forward(model=request.model, input=request.input)
-    for message in inspect(pb.InspectRequest(forward=forward, probes=[probe])):
+    for message in messages:
         for part in read_parts(message):
             if isinstance(part, memoryview):
                 payload += part
             elif part.HasField("result"):
+                admit(part.result)
                 results[part.result.name] = part.result, (payload := bytearray())
             elif part.HasField("start"):
                 start = part.start
     return start, results
+
+
+def _run(
+    inspect: Inspect, request: pb.PredictRequest | pb.SummarizeRequest, probe: probe_pb2.Probe
+) -> tuple[result_pb2.Start, _Results]:
+    forward = steering_pb2.Forward(model=request.model, input=request.input)
+    return gather(inspect(pb.InspectRequest(forward=forward, probes=[probe])))
 
 
 def predict(request: pb.PredictRequest, inspect: Inspect) -> pb.PredictResponse:

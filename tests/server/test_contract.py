@@ -14,6 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import layerscope as ls
 from tests.access.calling import local_token
+from tests.systems.tools import program
 
 ROOT = Path(__file__).parents[2]
 GENERATOR = ROOT / ".tools/generator"
@@ -39,14 +40,13 @@ def test_a_stub_generated_from_the_proto_files_reads_the_same_tensors(served, tm
     assert reply["params"] == 61_706
 
 
-@pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")
 def test_grpcurl_reads_the_same_tensors_through_reflection(served):
     x = digits(70)
     tensor = {"type": {"dtype": "DTYPE_FLOAT32", "shape": x.shape}, "blob": {"data": base64.b64encode(x).decode()}}
     request = {"forward": {"model": "lenet", "input": {"tensor": tensor}}, "probes": [{"tensors": {}}]}
     header, env = "authorization: Bearer ${TOKEN}", os.environ | {"TOKEN": local_token(served)}
     command = [
-        "grpcurl",
+        program("grpcurl"),
         "-plaintext",
         "-expand-headers",
         "-H",
@@ -66,6 +66,12 @@ def test_grpcurl_reads_the_same_tensors_through_reflection(served):
                 payload += base64.b64decode(part["data"])
     with ls.connect(served) as scope:
         assert payloads == {name: value.tobytes() for name, value in scope.model("lenet").activations(x).items()}
+
+
+def test_reflection_describes_every_service(served):
+    command = [program("grpcurl"), "-plaintext", "-expand-headers", "-H", "authorization: Bearer ${TOKEN}", served]
+    text = subprocess.check_output([*command, "describe"], text=True, env=os.environ | {"TOKEN": local_token(served)})
+    assert all(f"rpc {method} " in text for method in ("Inspect", "ModelInfer", "Check", "ServerReflectionInfo"))
 
 
 def test_health(served):

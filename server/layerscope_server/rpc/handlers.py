@@ -5,7 +5,7 @@ call could be refused.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -31,7 +31,7 @@ class Gate:
 def _model_paths(descriptor: Any, depth: int = 3) -> Iterator[str]:
     """Where a model's name may stand in this kind of request."""
     for each in descriptor.fields:
-        if each.name == "model":
+        if each.name in ("model", "model_name") or (each.name == "name" and descriptor.name.startswith("Model")):
             yield each.name
         elif each.message_type and depth > 1:
             yield from (f"{each.name}.{path}" for path in _model_paths(each.message_type, depth - 1))
@@ -92,6 +92,7 @@ def _handler(descriptor: Any, method: Callable[[Any, Context], Any], gate: Gate)
     return grpc.stream_unary_rpc_method_handler(unary)
 
 
-def handlers(service: Any, servicer: object, gate: Gate) -> grpc.GenericRpcHandler:
-    methods = {method.name: _handler(method, getattr(servicer, method.name), gate) for method in service.methods}
+def handlers(service: Any, servicer: object, gate: Gate, but: Container[str] = ()) -> grpc.GenericRpcHandler:
+    gated = [method for method in service.methods if method.name not in but]
+    methods = {method.name: _handler(method, getattr(servicer, method.name), gate) for method in gated}
     return grpc.method_handlers_generic_handler(service.full_name, methods)

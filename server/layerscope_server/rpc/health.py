@@ -1,4 +1,4 @@
-"""The standard health service, which anyone may call.
+"""The standard health service, and the Open Inference Protocol's liveness and readiness, which anyone may call.
 
 gRPC's own servicer gives a thread to each caller for as long as it withholds its request. Here the callers share a
 fixed number of places, and the oldest makes way for a newcomer, so none can starve the service or a later check.
@@ -7,15 +7,20 @@ fixed number of places, and the oldest makes way for a newcomer, so none can sta
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 from grpc_health.v1.health_pb2 import DESCRIPTOR, HealthCheckRequest, HealthCheckResponse
 
-from layerscope_server.rpc.servicer import SERVICE, Context
+from layerscope_server.open_inference import messages
+from layerscope_server.rpc import servicer
+from layerscope_server.rpc.servicer import Context
 
-NAME = DESCRIPTOR.services_by_name["Health"].full_name
+SERVICE = DESCRIPTOR.services_by_name["Health"]
+OPEN_INFERENCE_METHODS = ("ServerLive", "ServerReady")
+_NAMES = ("", servicer.SERVICE.full_name, messages.SERVICE.full_name)
 PLACES = 32
 """For checks, and as many again for watchers."""
 
@@ -57,13 +62,25 @@ class Health:
         self._checks.clear()
         self._watchers.clear()
 
-    def handler(self) -> grpc.GenericRpcHandler:
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
         serialize = HealthCheckResponse.SerializeToString
         methods: dict[str, Any] = {
             "Check": grpc.stream_unary_rpc_method_handler(self._check, response_serializer=serialize),
             "Watch": grpc.stream_stream_rpc_method_handler(self._watch, response_serializer=serialize),
         }
-        return grpc.method_handlers_generic_handler(NAME, methods)
+        states: dict[str, Any] = {
+            name: grpc.stream_unary_rpc_method_handler(partial(self._state, name)) for name in OPEN_INFERENCE_METHODS
+        }
+        return [
+            grpc.method_handlers_generic_handler(SERVICE.full_name, methods),
+            grpc.method_handlers_generic_handler(messages.SERVICE.full_name, states),
+        ]
+
+    def _state(self, method: str, requests: Iterator[bytes], context: Context) -> bytes:
+        with self._checks.taken(context):
+            next(requests, None)
+        state = {"live": True} if method == "ServerLive" else {"ready": self._serving}
+        return bytes(messages.message(f"{method}Response", **state).SerializeToString())
 
     def _wake(self) -> None:
         with self._changed:
@@ -72,13 +89,13 @@ class Health:
     def _knows(self, requests: Iterator[bytes], context: Context) -> bool:
         with self._checks.taken(context):
             try:
-                return HealthCheckRequest.FromString(next(requests, b"")).service in ("", SERVICE.full_name)
+                return HealthCheckRequest.FromString(next(requests, b"")).service in _NAMES
             except DecodeError:
                 context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the message is no HealthCheckRequest")
 
     def _check(self, requests: Iterator[bytes], context: Context) -> Any:
         if not self._knows(requests, context):
-            context.abort(grpc.StatusCode.NOT_FOUND, f"no such service; ask for {SERVICE.full_name}")
+            context.abort(grpc.StatusCode.NOT_FOUND, f"no such service; ask for {servicer.SERVICE.full_name}")
         return HealthCheckResponse(status="SERVING" if self._serving else "NOT_SERVING")
 
     def _watch(self, requests: Iterator[bytes], context: Context) -> Iterator[Any]:

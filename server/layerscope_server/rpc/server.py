@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from layerscope import grpc_settings
 from layerscope.errors import InvalidInput, Unavailable
@@ -18,16 +17,17 @@ from layerscope.limits import flag
 from layerscope.listening import Listening
 from layerscope.local_tokens import state_folder
 from layerscope_server.catalogue import Catalogue
-from layerscope_server.rpc import health
+from layerscope_server.open_inference import messages
+from layerscope_server.rpc import health, reflection
 from layerscope_server.rpc.access import Access
 from layerscope_server.rpc.address import listen_address
 from layerscope_server.rpc.call_log import CallLog
 from layerscope_server.rpc.calls import Call, Calls
 from layerscope_server.rpc.faults import sticky_error
 from layerscope_server.rpc.handlers import Gate, handlers
+from layerscope_server.rpc.open_inference import OpenInference
 from layerscope_server.rpc.servicer import SERVICE, Servicer
 
-_REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 _SPARE_THREADS = 2 * health.PLACES + 16  # For health, and for refusing calls when every place is taken.
 _OPTIONS = [
     # gRPC shares a port by default, and a second server would silently get half of the calls.
@@ -73,10 +73,7 @@ class Server:
         self._grpc = grpc.server(senders, options=_OPTIONS + grpc_settings.server_options())
         self._access = access = Access(self._grpc, listening, listen_address(listen))
         self.address = str(access.address)
-        gate = Gate(access.admits, self._calls, self._ended)
-        reflector = reflection.ReflectionServicer((SERVICE.full_name, health.NAME, _REFLECTION.full_name))
-        ours = handlers(SERVICE, Servicer(self.catalogue, workers), gate)
-        self._grpc.add_generic_rpc_handlers([ours, self._health.handler(), handlers(_REFLECTION, reflector, gate)])
+        self._add_services(Gate(access.admits, self._calls, self._ended), Servicer(self.catalogue, workers))
         # At once, since gRPC keeps the port of a server that is dropped before it has started.
         self._grpc.start()
         stack.callback(lambda: self._grpc.stop(0).wait())
@@ -99,6 +96,15 @@ class Server:
         watchdog.start()
         stack.callback(watchdog.join)
         stack.callback(stopped.set)
+
+    def _add_services(self, gate: Gate, servicer: Servicer) -> None:
+        adapter = OpenInference(self.catalogue, servicer)
+        gated = [
+            handlers(SERVICE, servicer, gate),
+            handlers(messages.SERVICE, adapter, gate, but=health.OPEN_INFERENCE_METHODS),
+            handlers(reflection.SERVICE, reflection.reflector([SERVICE, messages.SERVICE, health.SERVICE]), gate),
+        ]
+        self._grpc.add_generic_rpc_handlers([*gated, *self._health.handlers()])
 
     def start(self) -> None:
         if not self._started and not self._stopping:

@@ -26,7 +26,7 @@ SERVICE = pb.DESCRIPTOR.services_by_name["LayerscopeService"]
 Context = grpc.ServicerContext
 
 
-def _check(context: Context) -> Callable[[], None]:
+def cancellation(context: Context) -> Callable[[], None]:
     def check() -> None:
         if not context.is_active():
             raise Cancelled
@@ -52,33 +52,35 @@ class Servicer:
         return pb.ListModelsResponse(models=self._catalogue.models())
 
     def ManageModel(self, request: pb.ManageModelRequest, context: Context) -> pb.ManageModelResponse:
-        return pb.ManageModelResponse(model=self._catalogue.manage(request, _check(context)))
+        return pb.ManageModelResponse(model=self._catalogue.manage(request, cancellation(context)))
 
     def ListLayers(self, request: pb.ListLayersRequest, context: Context) -> pb.ListLayersResponse:
-        return pb.ListLayersResponse(layers=self._catalogue.layers(request.model, request.layers, _check(context)))
+        return pb.ListLayersResponse(
+            layers=self._catalogue.layers(request.model, request.layers, cancellation(context))
+        )
 
     def ListCheckpoints(self, request: pb.ListCheckpointsRequest, context: Context) -> pb.ListCheckpointsResponse:
         return pb.ListCheckpointsResponse(checkpoints=self._catalogue.checkpoints.listing())
 
     def Inspect(self, request: pb.InspectRequest, context: Context) -> Iterator[bytes]:
-        return _for_link(self._inspect(request, context), context)
+        return _for_link(self.inspect(request, context), context)
 
     def Upload(self, requests: Iterator[pb.UploadRequest], context: Context) -> Iterator[bytes]:
         first = next(requests, None)
         if first is None or not first.HasField("request"):
             raise InvalidInput("an upload did not begin with its request; send that first")
-        return _for_link(self._inspect(first.request, context, (message.data for message in requests)), context)
+        return _for_link(self.inspect(first.request, context, (message.data for message in requests)), context)
 
     def Predict(self, request: pb.PredictRequest, context: Context) -> pb.PredictResponse:
-        return predict(request, partial(self._inspect, context=context))
+        return predict(request, partial(self.inspect, context=context))
 
     def Summarize(self, request: pb.SummarizeRequest, context: Context) -> pb.SummarizeResponse:
-        return summarize(request, partial(self._inspect, context=context))
+        return summarize(request, partial(self.inspect, context=context))
 
     def DiffParameters(
         self, request: pb.DiffParametersRequest, context: Context
     ) -> Iterator[pb.DiffParametersResponse]:
-        return diff_parameters(self._catalogue, request, _check(context))
+        return diff_parameters(self._catalogue, request, cancellation(context))
 
     def Evaluate(self, requests: Inbox[evaluate_pb2.EvaluateRequest], context: Context) -> Iterator[bytes]:
         return _for_link(self._stream(partial(evaluate, self._catalogue, requests), context), context)
@@ -86,7 +88,7 @@ class Servicer:
     def Watch(self, request: watch_pb2.WatchRequest, context: Context) -> Iterator[bytes]:
         return _for_link(self._stream(partial(watch, self._catalogue, request), context), context)
 
-    def _inspect(
+    def inspect(
         self, request: pb.InspectRequest, context: Context, chunks: Iterator[bytes] | None = None
     ) -> Iterator[bytes]:
         return self._stream(partial(inspect, self._catalogue, request, Blobs(self._catalogue.limits, chunks)), context)
