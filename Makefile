@@ -11,7 +11,7 @@ export PATH := $(CURDIR)/.tools/grpcurl/bin:$(PATH)
 demo: .venv/server.stamp  ## What each layer of a trained LeNet makes of a digit
 	$(BIN)/layerscope demo
 
-test: .venv/dev.stamp .tools/generator.stamp .tools/grpcurl.stamp  ## The quick tests
+test: .venv/dev.stamp .tools/generator.stamp .tools/test-tools.stamp  ## The quick tests
 	$(BIN)/pytest --ignore=tests/zoo --ignore=tests/soak $(ARGS)
 
 lint: .venv/dev.stamp check-proto
@@ -31,13 +31,13 @@ check-proto: .tools/generator.stamp
 	@diff -r -x __init__.py -x __pycache__ .tools/generated/layerscope/v1 client/layerscope/v1 \
 		|| { echo "client/layerscope/v1 is stale: run make proto"; exit 1; }
 
-bench: .venv/bench.stamp $(PEERS:%=.tools/%.stamp)  ## Times layerscope beside its peers. ARGS names rows
+bench: .venv/bench.stamp .tools/test-tools.stamp $(PEERS:%=.tools/%.stamp)  ## Times layerscope beside its peers. ARGS names rows
 	$(BIN)/python -m benchmarks $(ARGS)
 
 zoo: .venv/dev.stamp  ## Every model family against its own library. Downloads models
 	$(BIN)/pytest tests/zoo $(ARGS)
 
-soak: .venv/dev.stamp  ## 32 unruly clients for ten minutes, and long evaluations
+soak: .venv/dev.stamp .tools/test-tools.stamp  ## 32 unruly clients for ten minutes, and long evaluations
 	$(BIN)/pytest tests/soak $(ARGS)
 
 # It installs nothing, so that it runs on a GPU host with no network. It uses .venv where there is one.
@@ -73,9 +73,7 @@ $(PEERS:%=.tools/%.stamp): .tools/%.stamp: benchmarks/peers/%.txt | .venv/bench.
 	.tools/generator/bin/python -m pip install --quiet $(GENERATOR)
 	touch $@
 
-# pip has no grpcurl. Where neither it nor micromamba is installed, its test is skipped.
-.tools/grpcurl.stamp:
+.tools/test-tools.stamp: scripts/install_test_tools.sh | .venv/dev.stamp
 	mkdir -p .tools
-	if ! command -v grpcurl && command -v micromamba; then \
-		micromamba create --quiet --yes --prefix $(CURDIR)/.tools/grpcurl --channel conda-forge grpcurl; fi
+	scripts/install_test_tools.sh
 	touch $@

@@ -1,10 +1,11 @@
-from ._explain import Explanation
+from ._asyncio import AsyncModel, AsyncScope, AsyncStream, AsyncWeights, aconnect
 from ._attention import Attention
-from ._find_nan import NanReport
-from ._compare import Comparison
 from ._client import Model, Scope, Weights
+from ._compare import Comparison, Difference
 from ._connect import connect
 from ._diff import Change, Diff
+from ._explain import Explanation
+from ._find_nan import NanReport
 from ._inputs import audio, image, text
 from ._inspection import Inspection
 from ._listings import CheckpointInfo, Layer, ModelInfo, ServerInfo
@@ -32,18 +33,22 @@ from .views.grid import Grid
 from .views.stats import Stats
 
 __all__ = [
-    "Explanation",
+    "AsyncModel",
+    "AsyncScope",
+    "AsyncStream",
+    "AsyncWeights",
     "Attention",
-    "NanReport",
-    "Comparison",
     "Batch",
     "Batches",
     "Change",
     "CheckpointInfo",
     "Class",
+    "Comparison",
     "Diff",
+    "Difference",
     "Edit",
     "Error",
+    "Explanation",
     "Grid",
     "Inspection",
     "InvalidInput",
@@ -53,6 +58,7 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelInfo",
+    "NanReport",
     "NotFound",
     "Origin",
     "Prediction",
@@ -71,6 +77,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "Weights",
+    "aconnect",
     "add",
     "attach",
     "audio",

@@ -4,7 +4,10 @@ import os
 import re
 import threading
 from collections.abc import Iterator
+from contextvars import ContextVar
+from numbers import Real
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -12,7 +15,7 @@ from google.protobuf.message import DecodeError, Message
 from layerscope._dial import dial, unreachable
 from layerscope._endpoint import Endpoint, find_endpoint
 from layerscope._requests import Outgoing
-from layerscope.errors import Error, Timeout, Unauthenticated, Unavailable
+from layerscope.errors import Error, InvalidInput, Timeout, Unauthenticated, Unavailable
 from layerscope.limits import flag
 from layerscope.wire.frames import ACCEPT_PACKED
 from layerscope.wire.statuses import OWN_STATUS
@@ -24,11 +27,41 @@ _ERRORS = {kind.status: kind for kind in Error.__subclasses__()}
 _TLS_FAILURE = re.compile("handshake|ssl|tls|certificate|peer name|hostname verification", re.IGNORECASE)
 
 
+class _Abandoned(BaseException):
+    """Passes any handler that would try the call again."""
+
+
+class Calls:
+    """The gRPC calls that one asyncio operation makes, so that another thread can cancel them."""
+
+    def __init__(self) -> None:
+        self._calls: WeakSet[Any] = WeakSet()
+        self._lock = threading.Lock()
+        self._cancelled = False
+
+    def add(self, call: Any) -> Any:
+        with self._lock:
+            self._calls.add(call)
+            if self._cancelled:
+                call.cancel()
+                raise _Abandoned
+        return call
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            for call in self._calls:
+                call.cancel()
+
+
+CALLS: ContextVar[Calls | None] = ContextVar("CALLS", default=None)
+
+
 class Stream:
     """The messages of a streaming call."""
 
     def __init__(self, call: Any, channel: "Channel", token: str) -> None:
-        self._call = call
+        self._call = calls.add(call) if (calls := CALLS.get()) else call
         self._channel = channel
         self._token = token
 
@@ -75,7 +108,8 @@ class Channel:
     def unary(self, method: str, request: Message, response: type[M], timeout: float | None = None) -> M:
         call, token = self._method("unary_unary", method, timeout)
         try:
-            return response.FromString(call(request.SerializeToString(), timeout, _header(token)))
+            arguments, calls = (request.SerializeToString(), timeout, _header(token)), CALLS.get()
+            return response.FromString(calls.add(call.future(*arguments)).result() if calls else call(*arguments))
         except grpc.RpcError as error:
             raise self.translate(error, token) from None
         except DecodeError:
@@ -110,7 +144,8 @@ class Channel:
         trailers: Any = error.trailing_metadata()
         if OWN_STATUS in (trailers or ()):
             return _ERRORS.get(code.name, Error)(details)
-        if code is grpc.StatusCode.UNAVAILABLE:
+        # A proxy resets the stream when the replica behind it dies.
+        if code is grpc.StatusCode.UNAVAILABLE or (code is grpc.StatusCode.INTERNAL and "RST_STREAM" in details):
             return self._unreachable(details.rpartition("last error: ")[2])
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             return Timeout("the call ran past its timeout; raise the timeout, or ask for less")
@@ -143,13 +178,16 @@ class Channel:
     def _method(self, kind: str, method: str, timeout: float | None) -> tuple[Any, str]:
         """The method to call, and the token that goes with it."""
         self.require_own_process()
+        if timeout is not None and not (isinstance(timeout, Real) and 0 < float(timeout) < 1e8):
+            raise InvalidInput(f"timeout={timeout!r} is not valid; give seconds above zero, or None for no limit")
         token, fingerprint = self._endpoint.secrets()
         if (call := self._methods.get((fingerprint, method))) is None:
             with self._lock:
                 if self.closed:
                     raise Unavailable("this connection is closed; make the call inside its `with` block")
                 if fingerprint not in self._channels:
-                    self._channels[fingerprint] = dial(self._endpoint, fingerprint, timeout)
+                    channel = dial(self._endpoint, fingerprint, timeout)
+                    self._channels[fingerprint] = grpc.intercept_channel(channel, *self._endpoint.interceptors)
                 path = method if method.startswith("/") else _SERVICE + method
                 call = self._methods[fingerprint, method] = getattr(self._channels[fingerprint], kind)(path)
         return call, token

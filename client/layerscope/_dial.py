@@ -62,7 +62,8 @@ def _system_authorities() -> bytes | None:
 def dial(endpoint: Endpoint, fingerprint: str, timeout: float | None) -> grpc.Channel:
     grpc_settings.quieten()
     target = str(endpoint.address)
-    options: list[tuple[str, int | str]] = [*_OPTIONS, *grpc_settings.client_options()]
+    ours: dict[str, int | str] = dict([*_OPTIONS, *grpc_settings.client_options()])
+    options = [*{**ours, **endpoint.options}.items()]
     if fingerprint:
         roots: bytes | None = _pinned_certificate(endpoint.address, fingerprint, timeout)
         options.append(("grpc.ssl_target_name_override", CERTIFICATE_NAME))

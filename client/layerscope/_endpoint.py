@@ -1,9 +1,10 @@
 """Which server a client calls, with which token, and how it knows that server."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from layerscope.addresses import Address, checked_token, parse_connection
 from layerscope.errors import InvalidInput
@@ -23,6 +24,10 @@ class Access(TypedDict, total=False):
     """A client certificate, for a server that requires one."""
     key: StrPath | None
     """Its private key, unless that is in the same file."""
+    options: Mapping[str, int | str] | Sequence[tuple[str, int | str]]
+    """gRPC channel options, which win over layerscope's own. This and the next have no variable."""
+    interceptors: Sequence[Any]
+    """gRPC's synchronous client interceptors. They see messages as bytes."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Endpoint:
     cert: bytes | None = field(default=None, repr=False)
     key: bytes | None = field(default=None, repr=False)
     local_file: Path | None = None
+    options: Mapping[str, int | str] = field(default_factory=dict)
+    interceptors: Sequence[Any] = ()
 
     def secrets(self) -> tuple[str, str]:
         """The token to send now, and the fingerprint to expect. A local server's change when it restarts."""
@@ -83,4 +90,15 @@ def find_endpoint(text: str | None, access: Access) -> Endpoint:
         raise InvalidInput("a client certificate and its private key go together; give both cert= and key=")
     token = _token(access.get("token"), given.token)
     local_file = token_path(address) if address.is_local else None
-    return Endpoint(address, token, given.fingerprint, tls, _pem("ca", access.get("ca")), cert, key, local_file)
+    return Endpoint(
+        address,
+        token,
+        given.fingerprint,
+        tls,
+        _pem("ca", access.get("ca")),
+        cert,
+        key,
+        local_file,
+        dict(access.get("options", ())),
+        access.get("interceptors", ()),
+    )

@@ -18,7 +18,7 @@ _SMALL = 1 / 64
 
 
 @cache
-def _host_memory() -> int:
+def host_memory() -> int:
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):  # A container's own limit, where it has one.
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -63,6 +63,6 @@ class Admission:
 
     def _free(self, device: torch.device) -> int:
         if device.type != "cuda":
-            return _host_memory() // 2
+            return host_memory() // 2
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached

@@ -11,7 +11,22 @@ from typing import Annotated
 
 import typer
 
-from layerscope.cli import demo, evaluate, listings, params, predict, probes, report, serve, summary, train, watch
+from layerscope.cli import (
+    demo,
+    diagnose,
+    evaluate,
+    explain,
+    listings,
+    params,
+    predict,
+    probes,
+    report,
+    serve,
+    summary,
+    train,
+    ui,
+    watch,
+)
 from layerscope.cli.failures import plain_failures
 from layerscope.cli.flags import with_flags
 from layerscope.cli.tuning import keep_freed_memory, tune_process
@@ -33,7 +48,12 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     report.report,
     evaluate.evaluate,
     watch.watch,
+    explain.explain,
+    explain.attention,
+    diagnose.compare,
+    diagnose.find_nan,
     train.train,
+    ui.ui,
 )
 
 app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})

@@ -18,7 +18,7 @@ from layerscope.options import Reduction
 from layerscope.v1 import part_pb2, result_pb2, service_pb2, steering_pb2, tensor_pb2
 from layerscope.v1.diagnose_pb2 import Comparison
 from layerscope.wire.options import decode_options
-from layerscope_server.admission import _host_memory
+from layerscope_server.admission import host_memory
 from layerscope_server.capture.turns import Turns
 from layerscope_server.catalogue import Catalogue, describe
 from layerscope_server.delivery import Outbox
@@ -139,7 +139,7 @@ def run_compare(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs
     data = blobs.read(tensor_pb2.Blob(upload_size=_uploaded(asked))).data
     given, rest = data[: _uploaded(first.input)], data[_uploaded(first) :]
     own_input = bool(second.input.WhichOneof("kind"))
-    table = _Table(limits.pass_bytes or _host_memory() // 4)
+    table = _Table(limits.pass_bytes or host_memory() // 4)
 
     def run(
         side: steering_pb2.Forward, x: tensor_pb2.Input, chunks: list[memoryview], use: Callable[[Reduced], None]
