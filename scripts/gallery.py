@@ -1,4 +1,4 @@
-"""Regenerates docs/images/. It needs the dev extra, and fetches four small pretrained models from Hugging Face."""
+"""Regenerates docs/images/. It needs the dev extra, and fetches six small pretrained models from Hugging Face."""
 
 from pathlib import Path
 
@@ -74,9 +74,22 @@ def transformers(cat: Image.Image) -> None:
         keep("token-logits.png", net.grids(prompt, "lm_head"))
 
 
+def why() -> None:
+    cup, review = Image.fromarray(skimage.data.coffee()), ls.text("The plot is thin, but the acting is wonderful.")
+    with ls.embedded("timm:resnet50.a1_in1k") as scope:
+        keep("gradcam.webp", scope.model("resnet50.a1_in1k").explain(cup, width=800).grid)
+    with ls.embedded("hf:google/vit-base-patch16-224") as scope:
+        keep("heads.webp", scope.model("google/vit-base-patch16-224").attention(cup, "vit.layers.2", query=77).grids)
+    with ls.embedded({"net": "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"}) as scope:
+        net = scope.model("net")
+        keep("shaded-tokens.png", net.explain(review, "integrated_gradients", steps=200, width=800).grid)
+        keep("token-attention.png", net.attention(review, "*.layer.4").grids)
+
+
 if __name__ == "__main__":
     IMAGES.mkdir(exist_ok=True)
     photo = Image.fromarray(skimage.data.chelsea())
     lenet()
     resnet(photo)
     transformers(photo)
+    why()

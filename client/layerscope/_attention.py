@@ -57,24 +57,24 @@ class Attention(Results[NDArray[Any]]):
             extra = {} if self.rollout is None or suffix == ".npy" else {_ROLLOUT: self.rollout}
             layouts = self.layouts | dict.fromkeys(extra, "NTX")
             return Results({**self, **extra}, layouts, self.origin, self.tokens, self.mask).save(path)
-        if suffix not in FORMATS:
-            return self._pictures().save(path)
-        return [self.rollout_grid.save(path)] if self.rollout_grid and len(self.grids) > 1 else self.grids.save(path)
+        return self.pictures(single=suffix in FORMATS).save(path)
+
+    def pictures(self, *, single: bool = False) -> Results[Grid]:
+        """The layers' pictures and the rollout's. With `single`, the only layer's, or else the rollout's."""
+        rollout = {_ROLLOUT: self.rollout_grid} if self.rollout_grid else {}
+        if single and (len(self.grids) == 1 or not rollout):
+            return self.grids
+        return replace(self.grids, _values=rollout if single else {**self.grids, **rollout})
 
     def __repr__(self) -> str:
         source = f"{printable(self.origin.source)}{' (untrained)' * self.origin.untrained}"
         return f"<Attention of {source}: {count_text(len(self.names), 'layer')}>"
 
-    def _pictures(self) -> Results[Grid]:
-        return replace(
-            self.grids, _values={**self.grids, **({_ROLLOUT: self.rollout_grid} if self.rollout_grid else {})}
-        )
-
     def _repr_png_(self) -> bytes | None:
-        return self.grids._repr_png_() or (self.rollout_grid._repr_png_() if self.rollout_grid else None)
+        return self.pictures(single=True)._repr_png_()
 
     def _repr_html_(self) -> str:
-        return self._pictures()._repr_html_() if self.grids else super()._repr_html_()
+        return self.pictures()._repr_html_() if self.grids else super()._repr_html_()
 
 
 def attention(channel: Channel, model: str, x: Any, layers: Selector, options: AttentionOptions) -> Attention:

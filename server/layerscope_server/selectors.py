@@ -106,9 +106,9 @@ def parse_item(tree: Tree, text: str) -> Item:
     parts = _ITEM.fullmatch(text)
     if not parts or not (parts["head"] or parts["side"] or parts["op"]) or (parts["head"] == LEAVES and parts["side"]):
         raise NotFound.among("layer", text, ["@input", "@output", *(site.name for site in tree.sites[1:])])
-    sites = [site for site in find_sites(tree, parts["head"], text) if not site.scripted]
-    if parts["op"] and parts["head"] == "*":
-        sites.append(tree.sites[0])
+    everywhere = parts["op"] and parts["head"] == "*"  # The model's own operations too.
+    found = tree.sites if everywhere else find_sites(tree, parts["head"], text)
+    sites = [site for site in found if not site.scripted]
     if not sites or ((parts["head"] == LEAVES or parts["op"]) and isinstance(tree.root, torch.jit.ScriptModule)):
         raise InvalidInput(
             f"{text!r} lies inside TorchScript, which runs no hooks; load the Python module, or ask for @output"

@@ -1,7 +1,7 @@
 """The picture of an explanation. Each sample has its own scale, so its caption gives the raw magnitude."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,11 +20,12 @@ from layerscope.views.text import number_text
 
 TITLES = {"gradcam": "Grad-CAM", "saliency": "Saliency", "integrated_gradients": "Integrated gradients"}
 _MOST_SAMPLES = 16
+_TOLERANCE = 0.05
 _PERCENTILE = 99.5  # A few pixels' gradients are many times those of the rest.
 _OVER_PHOTOS = {
     "gradcam": "Evidence for the target; negative values are drawn as zero.",
     "saliency": f"The largest gradient among a pixel's colours, clipped at the {_PERCENTILE}th percentile.",
-    "integrated_gradients": f"The magnitude of the sum over a pixel's colours, clipped at the {_PERCENTILE}th percentile.",
+    "integrated_gradients": f"The size of the sum over a pixel's colours, clipped at the {_PERCENTILE}th percentile.",
 }
 
 Sample = explain_pb2.ExplainFacts.Sample
@@ -42,8 +43,12 @@ class Evidence:
 
 
 def _target(sample: Sample) -> str:
-    chance = f" · probability {number_text(sample.probability)}" * sample.HasField("probability")
-    return sample.label + chance
+    chance = ">0.999" if 0.9995 <= sample.probability < 1 else number_text(sample.probability)
+    return sample.label + f" · probability {chance}" * sample.HasField("probability")
+
+
+def _is_rough(sample: Sample) -> bool:
+    return abs(sample.completeness_error) > _TOLERANCE * abs(sample.score - sample.baseline_score)
 
 
 def _numbers(sample: Sample, values: Floats) -> str:
@@ -114,6 +119,9 @@ def draw_explanation(evidence: Evidence, options: GridOptions) -> Grid:
             return styles.draw(subject, options)
     notes += [f"The first {count} of {len(samples):,} samples."] * (count < len(samples))
     notes += non_finite(int(np.isnan(values).sum()), int(np.isinf(values).sum()))
-    about = f"at {evidence.facts.layer}" + f" · {_target(samples[0])}" * (count == 1)
+    if any(map(_is_rough, samples[:count])):
+        notes.append(f"A completeness error is over {_TOLERANCE:.0%} of the change; raise steps=, or give a baseline=.")
     figure = Figure(in_rows(panels, columns, pitch, 14), notes, scale)
-    return publish(Heading(title, about, evidence.untrained), figure, options, "explanation")
+    grid = publish(Heading(title, f"at {evidence.facts.layer}", evidence.untrained), figure, options, "explanation")
+    captions = (f"{_target(each)}. {_numbers(each, row)}" for each, row in zip(samples[:count], values, strict=False))
+    return replace(grid, notes=(*grid.notes, *captions))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,6 +53,8 @@ def _mark(tile: Pixels, patches: Patches, query: int) -> None:
 
 def _over_image(heads: Heads, patches: Patches, photo: Pixels, options: GridOptions) -> Figure:
     scale, rows = unit_scale(options.get("cmap", colours.SEQUENTIAL), root=True), heads.values[:_MOST_HEADS, 0]
+    if rollout := len(heads.shape) == 3:  # It is close to even, so its differences would be lost on a scale from zero.
+        scale = replace(scale, ticks=("least", "peak"), curve="linear")
     columns = 2 if len(rows) == 1 else min(len(rows), math.ceil(math.sqrt(len(rows) * 4 / 3)), 8)
     pitch = (body_width(options) + _GAP) // columns
     image, panels = resized(photo, pitch - _GAP - 2), []
@@ -63,11 +65,13 @@ def _over_image(heads: Heads, patches: Patches, photo: Pixels, options: GridOpti
     for head, row in enumerate(rows):
         heat = row[patches.prefix :].reshape(patches.rows, patches.columns)
         peak, canvas = peak_of(heat), Canvas()
-        tile = over_photo(image, shares(heat, scale, peak), scale.cmap)
+        floor = float(np.nan_to_num(heat.min())) * rollout
+        tile = over_photo(image, shares(heat - floor, scale, peak - floor), scale.cmap)
+        span = f"{number_text(floor, 2)} to" if rollout else "peak"
         if heads.query is not None and heads.query >= patches.prefix:
             _mark(tile, patches, heads.query)
         share = f" · {heat.sum():.0%} on patches" * bool(patches.prefix)
-        canvas.write(0, 0, f"{heads.title(head)} · peak {number_text(peak, 2)}{share}", room=image.width)
+        canvas.write(0, 0, f"{heads.title(head)} · {span} {number_text(peak, 2)}{share}", room=image.width)
         canvas.framed(1, y, tile)
         canvas.record(Tiles(1, y, heads.sample, head, heat.min(), peak), image.width, image.height, columns)
         panels.append(canvas)
@@ -77,7 +81,9 @@ def _over_image(heads: Heads, patches: Patches, photo: Pixels, options: GridOpti
         who = f"prefix token {heads.query}" if heads.query else "the class token"
     else:
         who = "the patch in row {}, column {}".format(*divmod(heads.query - patches.prefix, patches.columns))
-    return Figure(in_rows(panels, columns, pitch, 8), [f"Where {who} looks.", "Square-root scale."], scale)
+    return Figure(
+        in_rows(panels, columns, pitch, 8), [f"Where {who} looks.", *["Square-root scale."] * (not rollout)], scale
+    )
 
 
 def _along_prompt(heads: Heads, words: list[str], real: list[int], options: GridOptions) -> Figure:

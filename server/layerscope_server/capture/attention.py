@@ -71,7 +71,8 @@ class AttentionWatch:
                 self._product = call, result.numel(), result.shape[-1]
             elif name == "softmax" and result.dim() > 2 and self._product == (call, result.numel(), result.shape[-1]):
                 # Eager attention is a softmax along the rows of a product of two batches of matrices.
-                if kwargs.get("dim", args[1] if len(args) > 1 else None) in (-1, result.dim() - 1):
+                axis = kwargs.get("dim", args[1] if len(args) > 1 else None)
+                if axis in (-1, result.dim() - 1):
                     self._report(call, _with_heads(result.detach(), call))
 
     def _report(self, call: Call, weights: torch.Tensor) -> None:

@@ -77,7 +77,7 @@ class _Layers:
     def finish(self) -> None:
         for item, covers in self._wanted.items():
             if not any(map(covers, self._seen)):
-                raise NotFound.among("attention in", item, self._seen)
+                raise NotFound.among("attention layer", item, self._seen)
         if self._rollout:
             self._send(_ROLLOUT, self._rollout)
         self._answer.facts(_FACTS, self._facts)
