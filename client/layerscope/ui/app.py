@@ -48,6 +48,7 @@ def create_app(
         "predict": explore.predict,
         "layers/stats": explore.measure,
         "layers/grid": explore.grid,
+        "layers/ahead": explore.ahead,
         "layers/value": explore.value,
         "layers/array": explore.array,
         "checkpoints": parameters.checkpoints,

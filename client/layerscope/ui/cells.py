@@ -26,9 +26,9 @@ def cell(results: ls.Results[np.ndarray], name: str, fields: Fields) -> Json:
         rows, columns = map(int, folded.groups())
         at["T"] = size["T"] - rows * columns + y * rows // height * columns + x * columns // width
     elif axes == set("CT") and results.tokens and results.mask is not None and at["N"] < len(results.mask):
-        # A shorter prompt's rows are as tall as the longer one's, and its padding is not drawn.
+        # Padding is not drawn, and a grid states the height of its last prompt's tiles.
         real = np.flatnonzero(results.mask[at["N"]])
-        if size["T"] != results.mask.shape[1] or (row := y * size["T"] // height) >= len(real):
+        if size["T"] != results.mask.shape[1] or (row := y * int(results.mask[-1].sum()) // height) >= len(real):
             return {}
         at["T"] = int(real[row])
         token = results.tokens[at["N"]][at["T"]]

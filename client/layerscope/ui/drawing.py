@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import layerscope as ls
@@ -19,7 +19,7 @@ class _Job:
     view: Hashable
     names: set[str]
     """Those still to come."""
-    wanted: bool = field(default=True)
+    wanted: bool = True
 
 
 class Drawing:

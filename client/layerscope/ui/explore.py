@@ -50,9 +50,9 @@ class Explore:
 
     def grid(self, fields: Fields) -> Json:
         question, name = Question.read(self._backend, fields), fields.one("layer", str)
-        options = picture_options(fields) | ({"samples": [0, 1]} if len(question) > 1 else {})
+        options = _options(question, fields)
         grid = self._drawing.grid(question, name, options)
-        self._drawing.draw_ahead(question, fields.many("ahead", str, 128), options)
+        self.ahead(fields)
         python = question.python(
             f"layer = {exactly(name)!r}",
             f"net.grids(x, layer{keywords(options)}…).save('layer.png')",
@@ -60,6 +60,11 @@ class Explore:
             "stats = net.stats(x, layer, dead=True…)",
         )
         return {"picture": replies.picture(grid), "python": python}
+
+    def ahead(self, fields: Fields) -> Json:
+        question = Question.read(self._backend, fields)
+        self._drawing.draw_ahead(question, fields.many("ahead", str, 128), _options(question, fields))
+        return {}
 
     def value(self, fields: Fields) -> Json:
         return cell(self._activations(fields), fields.one("layer", str), fields)
@@ -77,6 +82,10 @@ class Explore:
         if name not in results:
             raise ls.NotFound.among("tensor", name, results)
         return results
+
+
+def _options(question: Question, fields: Fields) -> dict[str, Any]:
+    return picture_options(fields) | ({"samples": [0, 1]} if len(question) > 1 else {})
 
 
 def _classes(plain: ls.Prediction, edited: ls.Prediction | None) -> list[Json]:

@@ -1,0 +1,132 @@
+// Every layer of one pass.
+
+import { current, go, whole } from "../address.js";
+import { call, stream } from "../api.js";
+import { card, failure, statsCard, waiting } from "../cards.js";
+import { button, fill, h, labelled, refill } from "../dom.js";
+import { count } from "../format.js";
+import { Frame } from "../frame.js";
+import { pictureView } from "../picture.js";
+import { questionOf } from "../question.js";
+import { Tree } from "../tree.js";
+
+export class Explore {
+  needs = "input";
+  frame = new Frame("layers", (layer) => go({ layer, channel: null }));
+  #measuring = this.frame.task((error) => {
+    fill(this.frame.list.status, "The pass failed");
+    this.frame.fail(error);
+  });
+  #drawing = this.frame.task();
+  #enlarging = this.frame.task((error) => fill(this.#enlarged, failure(error)));
+  #enlarged = h("div.enlarged");
+  #channel = h("input", { type: "number", min: 0, onchange: () => go({ channel: this.#channel.value }) });
+  #tree = new Tree([]);
+  #treeOf;
+  #view;
+
+  constructor(inputs) {
+    this.inputs = inputs;
+    fill(this.frame.tools, this.frame.choices("style", "sort", "scale"), labelled("Channel", this.#channel));
+  }
+
+  update(state, model) {
+    const { frame } = this;
+    const question = questionOf(state, model);
+    frame.element.classList.toggle("bare", !question);
+    if (!question) {
+      frame.stop();
+      return frame.say(this.inputs.invitation());
+    }
+    frame.list.select(state.layer);
+    this.#measuring.run(question, (signal) => this.#measure(question, signal));
+    this.#showStats();
+    const options = frame.options();
+    const request = { ...question, layer: state.layer };
+    if (state.layer) this.#drawing.run([request, options], (signal) => this.#draw(request, options, signal));
+    this.#showChannel(state, request);
+  }
+
+  async #measure(question, signal) {
+    const { frame } = this;
+    // An edit changes values but not rows, so the tree stays where it is.
+    const of = JSON.stringify({ ...question, off: null });
+    if (of !== this.#treeOf) {
+      this.#tree = new Tree([]);
+      frame.list.show([]);
+      frame.say(waiting(`Running ${question.model}…`));
+      this.#tree = new Tree((await call("modules", question, signal)).modules);
+      this.#treeOf = of;
+    }
+    const tree = this.#tree;
+    fill(frame.list.status, "Measuring…");
+    await stream("layers/stats", question, signal, ({ sample, stats, layout }) => {
+      const row = tree.add(stats.name, sample ? null : stats);
+      row.layout = layout;
+      row.all = Object.assign(row.all ?? [], { [sample]: stats });
+      frame.list.show(tree.roots);
+      if (!current().layer && !stats.name.startsWith("@input")) go({ layer: stats.name });
+      if (stats.name === current().layer) go({});
+    });
+    fill(frame.list.status, `${count(tree.size, "tensor")} · ↑ ↓ to walk`);
+    // The rows may all have come after the picture, which then had no neighbours to draw ahead.
+    await new Promise(requestAnimationFrame);
+    const { layer } = current();
+    if (tree.get(layer)) await call("layers/ahead", this.#ahead({ ...question, layer }, frame.options()), signal);
+  }
+
+  #ahead(request, options) {
+    return { ...request, ...options, ahead: this.frame.list.neighbours(40, 8) };
+  }
+
+  async #draw(request, options, signal) {
+    this.frame.busy();
+    const reply = await call("layers/grid", this.#ahead(request, options), signal);
+    this.#view = this.frame.present(reply, {
+      array: ["layers/array", request],
+      pick: (tile) => tile.channel >= 0 && go({ channel: tile.channel, sample: tile.sample || null }),
+      value: options.style !== "pca" && this.#value(request, reply.picture),
+    });
+    this.#view.mark(whole(current().channel));
+  }
+
+  #value(request, { notes }) {
+    return (tile, signal) => call("layers/value", { ...request, ...tile, notes }, signal);
+  }
+
+  #showStats() {
+    fill(this.frame.cards, statsCard(this.#tree.get(current().layer)?.all.filter(Boolean) ?? []));
+  }
+
+  #showChannel(state, request) {
+    const { frame } = this;
+    const channel = state.layer ? whole(state.channel) : undefined;
+    const row = this.#tree.get(state.layer);
+    const channels = row?.stats?.shape[row.layout.indexOf("C")];
+    Object.assign(this.#channel, {
+      value: channel ?? "",
+      max: channels ? channels - 1 : "",
+      disabled: row && !channels,
+    });
+    this.#view?.mark(channel);
+    if (channel === undefined) {
+      this.#enlarging.stop();
+      fill(this.#enlarged);
+      return fill(frame.lead);
+    }
+    const edit = `${channel}:${state.layer}`;
+    const isOff = state.off.includes(edit);
+    const toggle = () => go({ off: isOff ? state.off.filter((x) => x !== edit) : [...state.off, edit] }, true);
+    const close = button("✕", () => go({ channel: null }), { class: "corner quiet", "aria-label": "Close" });
+    const flip = button(isOff ? "Switch on" : "Switch off", toggle, { class: "primary wide", "data-key": "flip" });
+    refill(frame.lead, card(`Channel ${channel}`, close, this.#enlarged, flip));
+    const options = { channel, style: request.images.length ? "overlay" : null, width: 560 };
+    this.#enlarging.run([request, options], async (signal) => {
+      this.#enlarged.ariaBusy = "true";
+      const { picture } = await call("layers/grid", { ...request, ...options }, signal).finally(() => {
+        this.#enlarged.ariaBusy = "false";
+      });
+      fill(this.#enlarged, pictureView(picture, { value: this.#value(request, picture) }));
+    });
+  }
+}
