@@ -3,16 +3,19 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 # An old generator, so that its code imports on protobuf 5 and on everything since.
 GENERATOR := grpcio-tools==1.67.1 mypy-protobuf==3.6.0
+LONG := --ignore=tests/zoo --ignore=tests/soak --ignore=tests/packaging
 PEERS := triton mlserver torchlens
+# The contract may only grow from the commit that proto/RELEASE names.
+RELEASE := $(shell cat proto/RELEASE)
 export PATH := $(CURDIR)/.tools/grpcurl/bin:$(PATH)
 
-.PHONY: demo test lint proto check-proto bench zoo soak gpu-check gallery clean
+.PHONY: demo test lint proto check-proto bench zoo soak check-packages gpu-check gallery clean
 
 demo: .venv/server.stamp  ## What each layer of a trained LeNet makes of a digit
 	$(BIN)/layerscope demo
 
 test: .venv/dev.stamp .tools/generator.stamp .tools/test-tools.stamp  ## The quick tests
-	$(BIN)/pytest --ignore=tests/zoo --ignore=tests/soak $(ARGS)
+	$(BIN)/pytest $(LONG) $(ARGS)
 
 lint: .venv/dev.stamp check-proto
 	$(BIN)/ruff check .
@@ -20,6 +23,8 @@ lint: .venv/dev.stamp check-proto
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	@if git rev-parse --quiet --verify '$(RELEASE):buf.yaml' >/dev/null; then \
+		$(BIN)/buf breaking --against '.git#ref=$(RELEASE)'; else echo "buf breaking: no $(RELEASE) to compare with"; fi
 
 proto: .tools/generator.stamp  ## Regenerates client/layerscope/v1 from proto/
 	rm -f client/layerscope/v1/*_pb2*
@@ -44,8 +49,11 @@ soak: .venv/dev.stamp .tools/test-tools.stamp  ## 32 unruly clients for ten minu
 gpu-check: GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 gpu-check:  ## The CUDA tests and the GPU rows of the benchmark
 	@$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'gpu-check needs a GPU, and torch sees none')"
-	PYTHONPATH=$(CURDIR)/client:$(CURDIR)/server:$(CURDIR)/models $(GPU_PYTHON) -m pytest -m gpu --ignore=tests/zoo --ignore=tests/soak
+	PYTHONPATH=$(CURDIR)/client:$(CURDIR)/server:$(CURDIR)/models $(GPU_PYTHON) -m pytest -m gpu $(LONG)
 	PYTHONPATH=$(CURDIR)/client:$(CURDIR)/server:$(CURDIR)/models $(GPU_PYTHON) -m benchmarks gpu
+
+check-packages: .venv/dev.stamp  ## Installs the wheel, the sdist and a git URL, and the thin client beside old and new libraries
+	$(BIN)/pytest tests/packaging $(ARGS)
 
 gallery: .venv/dev.stamp  ## Redraws docs/images. Downloads models
 	$(BIN)/python scripts/gallery.py

@@ -1,16 +1,15 @@
 """What the server runs on."""
 
-from importlib.metadata import version
-
 import torch
 
 from layerscope.v1 import service_pb2
+from layerscope.version import VERSION
 
 
 def server_info() -> service_pb2.GetServerInfoResponse:
     cudnn = torch.cuda.is_available() and torch.backends.cudnn.is_available()
     return service_pb2.GetServerInfoResponse(
-        version=version("layerscope"),
+        version=VERSION,
         torch_version=str(torch.__version__),
         cuda_available=torch.cuda.is_available(),
         cuda_version=torch.version.cuda or "",

@@ -105,11 +105,13 @@ def test_the_calls(connect, site, tmp_path):
 
 def test_watching(connect):
     model = nn.Sequential(nn.Linear(2, 2))
-    with ls.attach(model, listen="127.0.0.1:0") as handle:
-        with connect(handle.address).model("model").watch(ls.tensors("0")) as steps:
-            outputs = [to_numpy(model(torch.randn(1, 2))) for _ in range(3)]
-            handle.close()
-            np.testing.assert_array_equal([step.results["0"] for step in steps], outputs)
+    with (
+        ls.attach(model, listen="127.0.0.1:0") as handle,
+        connect(handle.address).model("model").watch(ls.tensors("0")) as steps,
+    ):
+        outputs = [to_numpy(model(torch.randn(1, 2))) for _ in range(3)]
+        handle.close()
+        np.testing.assert_array_equal([step.results["0"] for step in steps], outputs)
 
 
 def test_errors_and_deadlines(connect, site):

@@ -30,6 +30,7 @@ from layerscope.cli import (
 from layerscope.cli.failures import plain_failures
 from layerscope.cli.flags import with_flags
 from layerscope.cli.tuning import keep_freed_memory, tune_process
+from layerscope.version import VERSION
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
@@ -71,9 +72,7 @@ def _root(
     A command talks to --server or LAYERSCOPE_SERVER. With neither, it loads MODEL itself.
     """
     if version:
-        from importlib import metadata
-
-        print("layerscope", metadata.version("layerscope"))
+        print("layerscope", VERSION)
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())

@@ -56,10 +56,11 @@ class Target:
         if given and self.takes_specs and not models:
             raise ls.InvalidInput(f"{given[0]} is for loading a model, and none is named; name one, or leave it out")
         specs = list(models) if self.takes_specs else []
-        address = self.remote.address
+        # Of a config file's models, only those that the command goes on to use are loaded.
+        address, lazy = self.remote.address, bool(models) and not self.takes_specs
         with (
             redirect_stdout(sys.stderr),
-            ls.connect(address) if address else ls.embedded(specs, **self.settings.keywords()) as scope,
+            ls.connect(address) if address else ls.embedded(specs, lazy=lazy, **self.settings.keywords()) as scope,
         ):
             yield scope
 
