@@ -82,7 +82,10 @@ def why() -> None:
         keep("heads.webp", scope.model("google/vit-base-patch16-224").attention(cup, "vit.layers.2", query=77).grids)
     with ls.embedded({"net": "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english"}) as scope:
         net = scope.model("net")
-        keep("shaded-tokens.png", net.explain(review, "integrated_gradients", steps=200, width=800).grid)
+        blank = ls.text("[PAD] " * 11)
+        keep(
+            "shaded-tokens.png", net.explain(review, "integrated_gradients", baseline=blank, steps=200, width=800).grid
+        )
         keep("token-attention.png", net.attention(review, "*.layer.4").grids)
 
 

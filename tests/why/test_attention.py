@@ -126,6 +126,15 @@ def test_a_vit_its_rollout_and_its_patches(serve, fused):
     np.testing.assert_allclose(grid.high, expected[1][1, :, 9, 1:].max(1), atol=1e-5)
 
 
+@pytest.mark.gpu
+def test_on_a_gpu_in_half_precision(serve):
+    model, x = vit(), torch.randn(2, 3, 16, 24)
+    expected = unfused(model, x)
+    got = serve(model.cuda().half()).attention(x)
+    np.testing.assert_allclose(list(got.values()), expected, atol=0.03)
+    assert len(got.pictures()) == 4
+
+
 def test_windows_are_no_samples(serve):
     model = torchvision.models.SwinTransformer([2, 2], 8, [2], [2], [4, 4], num_classes=3)
     got = serve(model).attention(pictures(2, 16))

@@ -15,7 +15,7 @@ from torch import nn
 
 import layerscope as ls
 from tests.models import tiny
-from tests.toys import chain, pictures
+from tests.toys import Wired, chain, pictures
 
 METHODS = ("gradcam", "saliency", "integrated_gradients")
 PROMPTS = ["the cat sat on the mat", "a dog"]
@@ -152,6 +152,29 @@ def test_text_equals_captum_on_each_prompt_without_its_padding(serve, tmp_path, 
         assert_close(got["gradcam"].values[sample, real], torch.as_tensor(alone.values[0]))
         assert not any(each.values[sample, ~real].any() for each in got.values())
     assert all(each.grid.style == "explanation" for each in got.values())
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_token_ids_are_explained_at_the_embedding_that_reads_them(serve, batch_first):
+    def read(self, embedded):
+        return self.fc(self.rnn(embedded + self.places(torch.tensor(0)))[0].mean(int(batch_first)))
+
+    rnn = nn.GRU(6, 6, batch_first=batch_first)
+    layers = {"places": nn.Embedding(1, 6), "words": nn.Embedding(9, 6), "rnn": rnn, "fc": nn.Linear(6, 3)}
+    model, ids = Wired(lambda self, ids: read(self, self.words(ids)), **layers), torch.randint(9, (2, 5))
+    got = serve(model).explain(ids if batch_first else ids.T, "integrated_gradients", target=1)
+    attribution = IntegratedGradients(lambda x: read(model, x if batch_first else x.transpose(0, 1)))
+    assert (got.layer, got.layout) == ("words", "NT")
+    assert_close(got.values, attribution.attribute(model.words(ids), target=1).sum(2))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", METHODS)
+def test_on_a_gpu(serve, method, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model, x = cnn(), pictures(2, 12)
+    expected = captum(method, model, x, 1)
+    assert_close(serve(model.cuda()).explain(x, method, target=1).values, expected)
 
 
 def test_an_unlikely_class_shows_its_probability_and_the_raw_magnitude(serve):

@@ -55,7 +55,8 @@ def explain(
     -o takes .png, .jpg or .webp for the picture, or .npy, .npz or .safetensors for the values.
     """
     check_output(delivery.out, (*PICTURES, *ARRAY_SUFFIXES))
-    x, options = inputs.read().value, asdict(method) | asdict(look) | {"target": aim.read(), "edits": edits.read()}
+    x = inputs.read().value
+    options: dict[str, Any] = asdict(method) | asdict(look) | {"target": aim.read(), "edits": edits.read()}
     with target.model(model) as net:
         found = net.explain(x, timeout=target.timeout, **options)
     files = [] if delivery.out is None else [found.save(delivery.out)]
@@ -99,7 +100,8 @@ def attention(
     check_output(delivery.out, (*PICTURES, *ARRAY_SUFFIXES), folder=True)
     suffix = Path(delivery.out or "").suffix.lower()
     arrays = suffix in ARRAY_SUFFIXES if delivery.out else not show
-    x, options = inputs.read().value, asdict(look) | {"query": query, "sample": sample, "edits": edits.read()}
+    x = inputs.read().value
+    options: dict[str, Any] = asdict(look) | {"query": query, "sample": sample, "edits": edits.read()}
     with target.model(model) as net:
         found = net.attention(
             x, layers or None, arrays=arrays, pictures=show or not arrays, timeout=target.timeout, **options

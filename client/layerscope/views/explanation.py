@@ -27,6 +27,11 @@ _OVER_PHOTOS = {
     "saliency": f"The largest gradient among a pixel's colours, clipped at the {_PERCENTILE}th percentile.",
     "integrated_gradients": f"The size of the sum over a pixel's colours, clipped at the {_PERCENTILE}th percentile.",
 }
+_OVER_TOKENS = {
+    "gradcam": "This layer's tokens are already mixed; integrated gradients weigh the words themselves.",
+    "saliency": "How sensitive the target is to each token, in either direction.",
+    "integrated_gradients": "Positive values speak for the target, and negative ones against it.",
+}
 
 Sample = explain_pb2.ExplainFacts.Sample
 
@@ -111,7 +116,7 @@ def draw_explanation(evidence: Evidence, options: GridOptions) -> Grid:
             signed, columns, pitch = evidence.method != "saliency", 1, 0
             scale = unit_scale(options.get("cmap", colours.DIVERGING if signed else "magma_r"), signed=signed)
             panels = [_text_panel(evidence, index, tokens[index], scale, room) for index in range(count)]
-            notes = ["Positive values speak for the target, and negative ones against it."] if signed else []
+            notes = [_OVER_TOKENS[evidence.method]]
         else:
             about = f"at {evidence.facts.layer} · sample 0: {_target(samples[0])}"
             first = values.take([0], evidence.layout.index("N")) if "N" in evidence.layout else values

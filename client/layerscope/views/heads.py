@@ -22,6 +22,7 @@ _GAP, _LABEL = 10, 72
 _MOST_TOKENS = 64  # A matrix with more has no room for their text.
 _MOST_SHADED = 4096
 _MOST_HEADS = 64
+_PERCENTILE = 98  # Of a rollout. Some models pool most of their attention in a patch or two.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _mark(tile: Pixels, patches: Patches, query: int) -> None:
 def _over_image(heads: Heads, patches: Patches, photo: Pixels, options: GridOptions) -> Figure:
     scale, rows = unit_scale(options.get("cmap", colours.SEQUENTIAL), root=True), heads.values[:_MOST_HEADS, 0]
     if rollout := len(heads.shape) == 3:  # It is close to even, so its differences would be lost on a scale from zero.
-        scale = replace(scale, ticks=("least", "peak"), curve="linear")
+        scale = replace(scale, ticks=("least", f"{_PERCENTILE}th percentile"), curve="linear")
     columns = 2 if len(rows) == 1 else min(len(rows), math.ceil(math.sqrt(len(rows) * 4 / 3)), 8)
     pitch = (body_width(options) + _GAP) // columns
     image, panels = resized(photo, pitch - _GAP - 2), []
@@ -65,8 +66,8 @@ def _over_image(heads: Heads, patches: Patches, photo: Pixels, options: GridOpti
     for head, row in enumerate(rows):
         heat = row[patches.prefix :].reshape(patches.rows, patches.columns)
         peak, canvas = peak_of(heat), Canvas()
-        floor = float(np.nan_to_num(heat.min())) * rollout
-        tile = over_photo(image, shares(heat - floor, scale, peak - floor), scale.cmap)
+        floor, top = np.percentile(np.nan_to_num(heat), (0, _PERCENTILE)).tolist() if rollout else (0, peak)
+        tile = over_photo(image, shares(heat - floor, scale, top - floor or peak), scale.cmap)
         span = f"{number_text(floor, 2)} to" if rollout else "peak"
         if heads.query is not None and heads.query >= patches.prefix:
             _mark(tile, patches, heads.query)

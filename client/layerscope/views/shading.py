@@ -27,7 +27,7 @@ def peak_of(values: Floats) -> float:
 
 def shares(values: Floats, scale: Scale, peak: float) -> Pixels:
     """The palette entries of `values` on a unit scale."""
-    return scale.paint((values / (peak or 1))[None])[0]
+    return scale.paint((values / (peak or 1))[None]).reshape(values.shape)
 
 
 def resized(photo: Pixels, width: int) -> Image.Image:

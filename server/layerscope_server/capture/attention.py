@@ -46,7 +46,7 @@ def _with_heads(weights: torch.Tensor, call: Call) -> torch.Tensor:
     given = next((tensor.shape for _, tensor in call.inputs if tensor.dim() > 2), (len(weights), 0))
     sequence_first = given[0] == weights.shape[1] != given[1]
     batch = given[sequence_first]
-    return weights.unflatten(0, (batch if batch and len(weights) % batch == 0 else len(weights), -1))
+    return torch.unflatten(weights, 0, (batch if batch and len(weights) % batch == 0 else len(weights), -1))
 
 
 class AttentionWatch:
