@@ -20,6 +20,7 @@ from layerscope.ui.guard import LOOPBACK, Guard
 from layerscope.ui.parameters import Parameters
 from layerscope.ui.replies import Json
 from layerscope.ui.stored import Stored
+from layerscope.ui.why import Why
 from layerscope.views.files import StrPath
 
 _Handler = Callable[[Fields], Json | Response]
@@ -41,7 +42,7 @@ def create_app(
     the server. `opening` is what the page's Python shows in place of `ls.connect(ADDRESS)`.
     """
     backend = Backend(scope, timeout, opening)
-    explore, parameters, stored = Explore(backend), Parameters(backend), Stored(runs)
+    explore, why, parameters, stored = Explore(backend), Why(backend), Parameters(backend), Stored(runs)
     handlers: dict[str, _Handler] = {
         "models": backend.catalogue,
         "modules": backend.modules,
@@ -51,6 +52,9 @@ def create_app(
         "layers/ahead": explore.ahead,
         "layers/value": explore.value,
         "layers/array": explore.array,
+        "gradcam": why.gradcam,
+        "attention": why.attention,
+        "attention/layers": why.attention_layers,
         "checkpoints": parameters.checkpoints,
         "parameters/stats": parameters.measure,
         "parameters/diff": parameters.diff,

@@ -66,6 +66,7 @@ class Lines(StreamingResponse):
 
     def __init__(self, produce: Callable[[ExitStack], Iterator[Json]]) -> None:
         self._calls = ExitStack()
+        self._gone = False
         self._items = produce(self._calls)
         super().__init__((), media_type="application/x-ndjson")
 
@@ -85,8 +86,6 @@ class Lines(StreamingResponse):
                 await self.listen_for_disconnect(receive)
                 tasks.cancel_scope.cancel()
                 self._gone = True
-
-    _gone = False
 
     def _next(self) -> bytes:
         try:

@@ -141,7 +141,7 @@ export class Inputs {
           type: "button",
           title: `Why ${label}?`,
           "data-key": `${sample}:${id}`,
-          onclick: () => go({ view: "why", method: null, target: id, sample }, true),
+          onclick: () => go({ view: "why", at: null, target: id, sample }, true),
         },
         h("span.label", null, token(label)),
         h("span.bar", null, before != null && bar("span.before", before), bar("span.now", probability)),
@@ -155,9 +155,9 @@ export class Inputs {
   }
 
   #markTarget() {
-    const { view, method, target, sample } = current();
+    const { view, at, target, sample } = current();
     for (const row of this.element.querySelectorAll(".class")) {
-      row.ariaPressed = String(view === "why" && !method && row.dataset.key === `${sample ?? 0}:${target}`);
+      row.ariaPressed = String(view === "why" && !at && row.dataset.key === `${sample ?? 0}:${target}`);
     }
   }
 }

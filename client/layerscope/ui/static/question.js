@@ -5,7 +5,7 @@ const visit = String(Math.random());
 export function takes(model) {
   // A model that is not loaded yet has not said.
   if (model.state !== "ready") return { images: true, prompts: true };
-  const prompts = /token/i.test(model.recipe);
+  const prompts = model.recipe.includes("padded on the");
   return { prompts, images: !prompts || model.recipe.includes(";") };
 }
 
