@@ -51,7 +51,7 @@ def world(tmp_path_factory):
     from timm.models import VisionTransformer
 
     folder, cat = tmp_path_factory.mktemp("docs"), Image.fromarray(chelsea())
-    for name in ("cat.jpg", "dog.jpg", "digit.png", "photos/cat/1.jpg", "photos/dog/1.jpg"):
+    for name in ("cat.jpg", "dog.jpg", "cup.jpg", "digit.png", "photos/cat/1.jpg", "photos/dog/1.jpg"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         cat.rotate(len(name) * 20).save(folder / name)
     resnet = {"spec": "torchvision:resnet18", "weights": "none", "image": {"size": [64, 64], "mean": 0.5, "std": 0.5}}
@@ -81,11 +81,11 @@ def test_the_snippets_run(page, world, monkeypatch):
     folder, scope = world
     monkeypatch.chdir(folder)
     monkeypatch.setenv("LAYERSCOPE_SERVER", address := scope.address)
-    monkeypatch.setattr(Image.Image, "show", lambda *_, **__: None)
+    monkeypatch.setattr("PIL.ImageShow.show", lambda *_: True)
     model, x = chain(conv1=nn.Conv2d(3, 4, 3)), torch.randn(2, 3, 64, 64)
     names = {"ls": ls, "np": np, "scope": scope, "model": model, "x": x, "loader": [x], "array": x[0]}
     names |= {"cat": "cat.jpg", "dog": "dog.jpg", "net": model if page.name == "models.md" else scope.model("r50")}
-    names |= {"vit": scope.model("vit"), "gpt": scope.model("gpt"), "bert": scope.model("gpt")}
+    names |= {"vit": scope.model("vit"), "gpt": scope.model("gpt")}
     with ExitStack() as stack:
         real_attach, real_embedded = ls.attach, ls.embedded
 

@@ -16,7 +16,7 @@ from benchmarks import models, processes
 from benchmarks.timing import note, race
 from layerscope.report import build_report
 
-_MATPLOTLIB_TILES = 64
+_MATPLOTLIB_TILES = 16  # Far fewer than we draw, and it still takes half a minute.
 
 
 def _torchvision(output: torch.Tensor, kind: str) -> bytes:
@@ -34,7 +34,7 @@ def _matplotlib(output: torch.Tensor) -> bytes:
     tiles = sample[:_MATPLOTLIB_TILES] if sample.dim() == 3 else sample[None, None]
     figure = Figure(figsize=(10, 10))
     for index, tile in enumerate(tiles.numpy()):
-        axes = figure.add_subplot(8, 8, index + 1)
+        axes = figure.add_subplot(4, 4, index + 1)
         axes.imshow(tile)
         axes.set_title(str(index))
         axes.axis("off")

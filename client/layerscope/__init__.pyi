@@ -4,7 +4,7 @@ from ._client import Model, Scope, Weights
 from ._compare import Comparison, Difference
 from ._connect import connect
 from ._diff import Change, Diff
-from ._explain import Explanation
+from ._explain import Explained, Explanation
 from ._find_nan import NanReport
 from ._inputs import audio, image, text
 from ._inspection import Inspection
@@ -48,6 +48,7 @@ __all__ = [
     "Difference",
     "Edit",
     "Error",
+    "Explained",
     "Explanation",
     "Grid",
     "Inspection",

@@ -59,6 +59,17 @@ def test_patching_a_token_of_a_prompt_of_another_length(serve):
         net.activations(ids, edits=[ls.patch("embed", input=other)])
 
 
+def test_tokens_are_never_lined_up_by_guessing(serve):
+    model = Wired(lambda m, input_ids, attention_mask=None: m.embed(input_ids), embed=nn.Embedding(9, 4))
+    net, ids = serve(model), torch.tensor([[1, 2, 3], [4, 0, 0]])
+    with pytest.raises(ls.InvalidInput, match="do not fit"):
+        net.activations(ids[:1], edits=[ls.patch("embed", input=ids[1:, :1])])
+    for options in ({"edits": [ls.zero("embed", tokens=[-1])]}, {"tokens": slice(-2, None)}):
+        with pytest.raises(ls.InvalidInput, match="padding"):
+            net.activations({"input_ids": ids, "attention_mask": ids > 0}, **options)
+        assert net.activations({"input_ids": ids.flip(1), "attention_mask": ids.flip(1) > 0}, **options)
+
+
 def test_an_edit_reaches_only_what_comes_after_it(serve):
     def forward(m, x):
         kept = m.same(x)

@@ -187,6 +187,7 @@ class Probe(google.protobuf.message.Message):
           lstm/1/0          a tensor inside a tuple, list, dict or dataclass
           conv1@input       a module's input
           layer1.0:add      a functional operation inside that module; `:relu#1`, inside the model
+          attn:attention    the attention weights that a module works with; no glob selects these
           conv1@grad        the gradient of Steering.target there; `conv1.weight@grad`, a parameter's
           @input, @output   the model's own input, after preprocessing, and its output
 

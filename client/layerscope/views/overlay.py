@@ -44,7 +44,7 @@ def draw_overlay(form: Form, photos: Pixels, picked: bool, options: GridOptions)
     for sample, maps in enumerate(values):
         photo = Image.fromarray(photos[sample]).resize(size[::-1], Image.Resampling.BICUBIC)
         grey = photo.convert("L").convert("RGB")
-        tiles = np.array([_blend(grey, entries, scale.cmap) for entries in scale.paint(maps)])
+        tiles = np.array([blend(grey, entries, scale.cmap) for entries in scale.paint(maps)])
         sheet = tile_sheet(tiles, columns, describe(form, ranges, sample, shown), scale=scale)
         bodies.append(beside_photo(np.asarray(photo), sheet) if alone else sheet)
     return Figure(panels.join(bodies), [*notes, *scale.notes], scale)
@@ -75,7 +75,7 @@ def _energy(form: Form, ranges: Ranges) -> Form:
     return replace(form, values=energy[:, None], channels=np.array([-1]))
 
 
-def _blend(grey: Image.Image, entries: Pixels, cmap: str) -> Pixels:
+def blend(grey: Image.Image, entries: Pixels, cmap: str) -> Pixels:
     """Each cell's centre lies over the centre of the part of the image that it covers."""
     marked = entries >= colours.LEVELS
     levels = Image.fromarray(np.where(marked, 0, entries).astype(np.uint8)).resize(grey.size, Image.Resampling.BILINEAR)

@@ -8,7 +8,7 @@ from PIL import Image
 from layerscope.views import colours, lettering
 from layerscope.views.canvas import Canvas
 from layerscope.views.colours import Pixels
-from layerscope.views.overlay import _blend
+from layerscope.views.overlay import blend
 from layerscope.views.resample import Floats
 from layerscope.views.scale import Scale
 
@@ -38,7 +38,7 @@ def resized(photo: Pixels, width: int) -> Image.Image:
 
 
 def over_photo(photo: Image.Image, entries: Pixels, cmap: str) -> Pixels:
-    return _blend(photo.convert("L").convert("RGB"), entries, cmap)
+    return blend(photo.convert("L").convert("RGB"), entries, cmap)
 
 
 def shaded_tokens(tokens: Sequence[str], entries: Pixels, cmap: str, room: int) -> Canvas:

@@ -108,6 +108,12 @@ def pick(reduced: Reduced, option: str, letter: str, indices: Indices) -> Sequen
         if "?" in reduced.axes or (letter == "N" and "B" in reduced.axes):
             raise reduced.refusal(f"{option}=", f"it is not known which axis holds the {option}")
         return None
+    bounds = (indices.start or 0, indices.stop or 0) if isinstance(indices, slice) else indices
+    if letter == "T" and reduced.mask is not None and min(bounds) < 0 and not reduced.mask[:, -1:].all():
+        raise InvalidInput(
+            f"tokens={indices} counts from the end, where the shorter prompts of this batch have padding; "
+            "use pool='last_token' to read it, or send prompts of one length"
+        )
     axis = reduced.axes.index(letter)
     every = range(length := reduced.tensor.shape[axis])
     positions: Sequence[int]

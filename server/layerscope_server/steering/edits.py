@@ -68,9 +68,10 @@ class Edit:
         elif values.dim() == 1 and "C" in part.axes and self.kind != "patch_from":
             values = values.view([-1 if letter == "C" else 1 for letter in part.axes])
         shape = part.tensor.shape
-        if values.dim() > len(shape) or any(
-            n not in (1, m) for n, m in zip(values.shape[::-1], shape[::-1], strict=False)
-        ):
+        # Another input's values stand for all samples, but its one token does not stand for all tokens.
+        spreads = [self.kind != "patch_from" or letter == "N" for letter in part.axes]
+        sizes = zip(values.shape[::-1], shape[::-1], spreads[::-1], strict=False)
+        if values.dim() > len(shape) or not all(n == m or (n == 1 and spread) for n, m, spread in sizes):
             raise InvalidInput(
                 f"values of {shape_text(values.shape)} do not fit the edited part of {named.name}, "
                 f"{shape_text(shape)} ({part.axes}); give that shape, or pick tokens= that both have"
