@@ -49,7 +49,7 @@ soak: .venv/dev.stamp .tools/test-tools.stamp  ## 32 unruly clients for ten minu
 gpu-check: GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 gpu-check:  ## The CUDA tests and the GPU rows of the benchmark
 	@$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'gpu-check needs a GPU, and torch sees none')"
-	PYTHONPATH=$(CURDIR)/client:$(CURDIR)/server:$(CURDIR)/models $(GPU_PYTHON) -m pytest -m gpu $(LONG)
+	PYTHONPATH=$(CURDIR)/client:$(CURDIR)/server:$(CURDIR)/models $(GPU_PYTHON) -m pytest -m gpu $$(grep -rl --include='*.py' mark.gpu tests)
 	PYTHONPATH=$(CURDIR)/client:$(CURDIR)/server:$(CURDIR)/models $(GPU_PYTHON) -m benchmarks gpu
 
 check-packages: .venv/dev.stamp  ## Installs the wheel, the sdist and a git URL, and the thin client beside old and new libraries

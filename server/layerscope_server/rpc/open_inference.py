@@ -1,10 +1,10 @@
 """The Open Inference Protocol's methods, but for liveness and readiness, which are `health`'s."""
 
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 from layerscope.errors import NotFound
+from layerscope.version import VERSION
 from layerscope_server.catalogue import Catalogue
 from layerscope_server.open_inference.infer import infer
 from layerscope_server.open_inference.messages import message
@@ -25,7 +25,7 @@ class OpenInference:
         self._inspect = servicer.inspect
 
     def ServerMetadata(self, request: Any, context: Context) -> Any:
-        return message("ServerMetadataResponse", name="layerscope", version=version("layerscope"))
+        return message("ServerMetadataResponse", name="layerscope", version=VERSION)
 
     def ModelReady(self, request: Any, context: Context) -> Any:
         # A call loads an unloaded model, and a client that waited for it to be ready would wait for ever.
