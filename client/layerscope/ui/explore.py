@@ -53,11 +53,13 @@ class Explore:
         options = _options(question, fields)
         grid = self._drawing.grid(question, name, options)
         self.ahead(fields)
+        each = "map(ls.text, x.prompts)" if question.prompts else "x"
+        single = "stats = net.stats(x, layer, dead=True…)"
         python = question.python(
             f"layer = {exactly(name)!r}",
             f"net.grids(x, layer{keywords(options)}…).save('layer.png')",
             "arrays = net.activations(x, layer…)",
-            "stats = net.stats(x, layer, dead=True…)",
+            f"stats = [net.stats(one, layer, dead=True…) for one in {each}]" if len(question) > 1 else single,
         )
         return {"picture": replies.picture(grid), "python": python}
 

@@ -16,6 +16,7 @@ export class Inputs {
   #classes = [h("div.classes"), h("div.classes")];
   #predicting = new Latest((error) => this.#complain(error));
   #drawn;
+  #chosen;
   element = h("section.inputs", { "aria-label": "Inputs" }, this.#slots, this.#edits, this.#problem);
 
   constructor() {
@@ -62,7 +63,7 @@ export class Inputs {
       const { samples } = await call("predict", question, signal);
       for (const [sample, classes] of samples.entries()) this.#drawClasses(classes, sample);
     });
-    this.#markTarget();
+    this.markTarget();
   }
 
   #complain(error) {
@@ -151,11 +152,13 @@ export class Inputs {
     };
     this.#classes[sample].ariaBusy = "false";
     refill(this.#classes[sample], classes.length ? classes.map(row) : h("p.muted", null, "This model has no classes."));
-    this.#markTarget();
+    this.markTarget();
   }
 
-  #markTarget() {
-    const { view, at, target, sample } = current();
+  /** With no class picked, the server has chosen one. */
+  markTarget(chosen) {
+    this.#chosen = chosen ?? this.#chosen;
+    const { view, at, target = this.#chosen, sample } = current();
     for (const row of this.element.querySelectorAll(".class")) {
       row.ariaPressed = String(view === "why" && !at && row.dataset.key === `${sample ?? 0}:${target}`);
     }

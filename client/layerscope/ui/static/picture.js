@@ -1,7 +1,7 @@
 // Shows a picture from the server, and tells which of its tiles the pointer is on.
 
 import { Latest } from "./api.js";
-import { h } from "./dom.js";
+import { button, h } from "./dom.js";
 import { number, token } from "./format.js";
 
 function tileAt(image, { width, tiles }, event) {
@@ -78,4 +78,22 @@ export function pictureView(picture, { pick, value, describe } = {}) {
     marks.replaceChildren(...indices.map((index) => frame(h("div.tile.marked"), picture, index)));
   };
   return element;
+}
+
+/** Shows one tile of a picture's view, as wide as there is room. */
+export function cropped(view, { width, tiles }, index) {
+  Object.assign(view.querySelector(".paper").style, {
+    width: `${(100 * width) / tiles.width}%`,
+    left: `${(-100 * tiles.x[index]) / tiles.width}%`,
+    top: `${(-100 * tiles.y[index]) / tiles.height}%`,
+  });
+  return h("div.cropped", { style: { aspectRatio: `${tiles.width} / ${tiles.height}` } }, view);
+}
+
+/** Opens a view over the whole page. */
+export function lightbox(view) {
+  const dialog = h("dialog", { onclose: () => dialog.remove(), onkeydown: (event) => event.stopPropagation() }, view);
+  dialog.append(button("Close", () => dialog.close()));
+  document.body.append(dialog);
+  dialog.showModal();
 }

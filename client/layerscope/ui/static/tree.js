@@ -56,6 +56,6 @@ export class Tree {
 }
 
 export function detail(module, stats) {
-  const parts = [module?.type, stats && shape(stats.shape), module?.params && compact(module.params)];
+  const parts = [stats && shape(stats.shape), module?.type, module?.params && compact(module.params)];
   return parts.filter(Boolean).join(" · ");
 }

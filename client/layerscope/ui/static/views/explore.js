@@ -6,7 +6,7 @@ import { card, failure, statsCard, waiting } from "../cards.js";
 import { button, fill, h, labelled, refill } from "../dom.js";
 import { count } from "../format.js";
 import { Frame } from "../frame.js";
-import { pictureView } from "../picture.js";
+import { cropped, lightbox, pictureView } from "../picture.js";
 import { questionOf } from "../question.js";
 import { Tree } from "../tree.js";
 
@@ -24,6 +24,7 @@ export class Explore {
   #tree = new Tree([]);
   #treeOf;
   #view;
+  #fullView;
 
   constructor(inputs) {
     this.inputs = inputs;
@@ -52,7 +53,7 @@ export class Explore {
     // An edit changes values but not rows, so the tree stays where it is.
     const of = JSON.stringify({ ...question, off: null });
     if (of !== this.#treeOf) {
-      this.#tree = new Tree([]);
+      [this.#tree, this.#treeOf] = [new Tree([]), null];
       frame.list.show([]);
       frame.say(waiting(`Running ${question.model}…`));
       this.#tree = new Tree((await call("modules", question, signal)).modules);
@@ -118,15 +119,26 @@ export class Explore {
     const isOff = state.off.includes(edit);
     const toggle = () => go({ off: isOff ? state.off.filter((x) => x !== edit) : [...state.off, edit] }, true);
     const close = button("✕", () => go({ channel: null }), { class: "corner quiet", "aria-label": "Close" });
-    const flip = button(isOff ? "Switch on" : "Switch off", toggle, { class: "primary wide", "data-key": "flip" });
-    refill(frame.lead, card(`Channel ${channel}`, close, this.#enlarged, flip));
-    const options = { channel, style: request.images.length ? "overlay" : null, width: 560 };
-    this.#enlarging.run([request, options], async (signal) => {
+    const flip = button(isOff ? "Switch on" : "Switch off", toggle, { class: "primary", "data-key": "flip" });
+    const expand = button("Full size", () => this.#fullView && lightbox(this.#fullView()), { "data-key": "expand" });
+    refill(frame.lead, card(`Channel ${channel}`, close, this.#enlarged, h("div.pair", null, expand, flip)));
+    const options = {
+      channel,
+      style: request.images.length ? "overlay" : null,
+      width: request.images.length ? 900 : 400,
+    };
+    this.#enlarging.run([request, options, state.sample], async (signal) => {
+      this.#fullView = null;
       this.#enlarged.ariaBusy = "true";
       const { picture } = await call("layers/grid", { ...request, ...options }, signal).finally(() => {
         this.#enlarged.ariaBusy = "false";
       });
-      fill(this.#enlarged, pictureView(picture, { value: this.#value(request, picture) }));
+      const { tiles } = picture;
+      this.#fullView = () => pictureView(picture, { value: this.#value(request, picture) });
+      const index = Math.max(tiles.samples.indexOf(whole(state.sample) ?? 0), 0);
+      const isMap =
+        options.style && tiles.width < 4 * tiles.height && tiles.height < 4 * tiles.width && tiles.width > 99;
+      fill(this.#enlarged, isMap ? cropped(this.#fullView(), picture, index) : this.#fullView());
     });
   }
 }

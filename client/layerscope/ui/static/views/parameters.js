@@ -4,7 +4,7 @@ import { current, go } from "../address.js";
 import { call, stream } from "../api.js";
 import { card, facts, notice, statsCard, waiting } from "../cards.js";
 import { fill, h, labelled, offer } from "../dom.js";
-import { compact, count, number, shape } from "../format.js";
+import { count, number, shape } from "../format.js";
 import { Frame } from "../frame.js";
 import { pictureView } from "../picture.js";
 
@@ -59,7 +59,7 @@ export class Parameters {
     frame.say(waiting("Reading the weights…"));
     fill(frame.list.status, "Measuring…");
     await stream("parameters/stats", { source }, signal, ({ stats }) => {
-      rows.set(stats.name, { name: stats.name, stats, detail: `${shape(stats.shape)} · ${compact(stats.count)}` });
+      rows.set(stats.name, { name: stats.name, stats, detail: `${shape(stats.shape)} · ${stats.dtype}` });
       frame.list.show([...rows.values()]);
       if (!current().key || stats.name === current().key) go({ key: stats.name });
     });

@@ -68,6 +68,7 @@ export class Why {
     this.frame.busy();
     const reply = await call("gradcam", request, signal);
     this.frame.present(reply, { array: ["gradcam", { ...request, array: true }], describe: () => "Grad-CAM" });
+    this.inputs.markTarget(reply.target);
     const lines = facts([
       ["class", token(reply.label)],
       ["layer", reply.layer],
@@ -82,7 +83,8 @@ export class Why {
     const chip = (text, at) =>
       button(token(text), () => ask(at), { class: "chip", "data-key": at, "aria-pressed": `${at === request.query}` });
     const advice = patches ? "Click a patch in any head to see where it looks." : "Pick a token to see where it looks.";
-    const reset = request.query !== undefined && button(patches?.prefix ? "Class token" : "All tokens", () => ask(null));
+    const reset =
+      request.query !== undefined && button(patches?.prefix ? "Class token" : "All tokens", () => ask(null));
     const chips = tokens && h("div.chips", null, tokens.map(chip));
     refill(this.frame.cards, card("Attention", h("p.muted", null, advice), chips, reset));
     this.frame.busy();
