@@ -41,7 +41,7 @@ _SCROLL = """async () => {
     }
     return gaps;
 }"""
-_STEPS, _PAUSE_SECONDS = 60, 0.1
+_STEPS, _PAUSE_SECONDS = 50, 0.1
 
 
 def _photo(shift: int) -> list[int]:
@@ -78,7 +78,7 @@ def run() -> None:
             return milliseconds
 
         race("The viewer on ResNet-50", {"a bare pass": lambda: models.bare_pass(local, x)}, 5)
-        _report("the first picture of a pasted image", [first_picture("resnet50", shift) for shift in range(5)][1:])
+        _report("the first picture of a pasted image", [first_picture("resnet50", shift) for shift in range(4)][1:])
         steps = []
         for _ in range(_STEPS):
             steps.append(page.evaluate(_UNTIL_PICTURE, None))

@@ -116,6 +116,13 @@ def test_neighbours_are_drawn_in_one_pass():
     assert len(passes) == 2
 
 
+def test_a_layer_before_an_edit_is_drawn_as_it_was(user):
+    question = {"model": "net", "images": [user.post("/api/images", content=PHOTO).json()["image"]], "layer": "conv"}
+    plain = user.post("/api/layers/grid", json=question).json()
+    edited = user.post("/api/layers/grid", json=question | {"off": [{"layer": "block.1", "channel": 2}]}).json()
+    assert edited.get("error") is None and edited["picture"] == plain["picture"]
+
+
 def test_the_cache_keeps_to_its_bytes():
     cache = Cache(35_000)
     for key in "abc":

@@ -35,8 +35,7 @@ class Drawing:
         with self._changed:
             self._changed.wait_for(lambda: self._job.view != view or name not in self._job.names)
         if (grid := self._cache.get((view, name))) is None:
-            # Leaving the block cancels the rest of the pass.
-            with question.inspect(ls.grids(exactly(name), **options)) as results:
+            with question.inspect(ls.grids(exactly(name), **options), until=name) as results:
                 if (result := next(results, None)) is None:
                     raise ls.NotFound(f"{name} gave no tensor on this input; pick another layer")
             self._keep(view, name, grid := result.value)

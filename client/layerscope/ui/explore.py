@@ -79,7 +79,7 @@ class Explore:
         question, name = Question.read(self._backend, fields), fields.one("layer", str)
         with self._fetching:  # A moving pointer asks many times before the first answer.
             if (results := self._arrays.get((question, name))) is None:
-                results = question.inspect(ls.tensors(exactly(name))).collect()
+                results = question.inspect(ls.tensors(exactly(name)), until=name).collect()
                 self._arrays.put((question, name), results, sum(each.nbytes for each in results.values()))
         if name not in results:
             raise ls.NotFound.among("tensor", name, results)

@@ -50,8 +50,10 @@ class Question:
         edits = [ls.zero(exactly(layer), channels=[channel]) for layer, channel in self.off]
         return {"timeout": self.backend.timeout} | ({"edits": edits} if edits else {})
 
-    def inspect(self, *probes: ls.Probe) -> ls.Inspection:
-        return self.net.inspect(self.x, *probes, **self.call)
+    def inspect(self, probe: ls.Probe, *, until: str = "@output") -> ls.Inspection:
+        """The pass ends with the module call that gives the tensor `until`."""
+        stop = None if "@" in until else until.partition("/")[0]
+        return self.net.inspect(self.x, probe, stop_after=stop, **self.call)
 
     def python(self, *calls: str) -> str:
         """Each of `calls` is a line with `…` where the edits go."""

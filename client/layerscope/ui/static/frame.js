@@ -74,6 +74,7 @@ export class Frame {
       array && button("↓ Array", save, { title: "Download the values as .npy" }),
     );
     if (this.python.querySelector("pre")?.textContent !== python) fill(this.python, pythonCard(python));
+    dispatchEvent(new Event("picture"));
     return view;
   }
 

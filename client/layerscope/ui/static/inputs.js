@@ -59,7 +59,10 @@ export class Inputs {
       for (const element of this.#classes) element.ariaBusy = "true";
       if (!question) return;
       // The first picture should not have to share the server with this pass.
-      await new Promise((resolve) => setTimeout(resolve, 150));
+      await new Promise((resolve) => {
+        addEventListener("picture", resolve, { once: true });
+        setTimeout(resolve, 500);
+      });
       const { samples } = await call("predict", question, signal);
       for (const [sample, classes] of samples.entries()) this.#drawClasses(classes, sample);
     });

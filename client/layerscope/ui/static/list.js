@@ -122,7 +122,15 @@ export class List {
     this.scroller.removeAttribute("aria-activedescendant");
     rows.forEach((row, at) => {
       const selected = Boolean(row.name) && row.name === this.selected;
-      const looks = [row.name, row.detail, row.stats, row.badge, this.flat, this.#folded.has(row.path)];
+      const looks = [
+        row.name,
+        row.detail,
+        row.stats,
+        row.badge,
+        row.children?.length,
+        this.flat,
+        this.#folded.has(row.path),
+      ];
       const old = this.#drawn.get(row);
       const entry = old?.looks.every((x, index) => x === looks[index]) ? old : { looks, element: this.#row(row) };
       entry.element.style.top = `${(first + at) * ROW}px`;
