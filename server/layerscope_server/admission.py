@@ -5,8 +5,9 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -25,6 +26,21 @@ def host_memory() -> int:
     return total
 
 
+class Grant(NamedTuple):
+    adjust: Callable[[int], None]
+    size: int
+
+    @contextmanager
+    def reduced(self, size: int) -> Iterator[None]:
+        """Lends out all but `size` bytes of it."""
+        lent = max(0, self.size - max(size, 1))
+        self.adjust(-lent)
+        try:
+            yield
+        finally:
+            self.adjust(lent)
+
+
 class Admission:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -34,7 +50,7 @@ class Admission:
         self._changed = threading.Condition()
 
     @contextmanager
-    def admitted(self, device: torch.device, least: int, likely: int, check: Callable[[], None]) -> Iterator[None]:
+    def admitted(self, device: torch.device, least: int, likely: int, check: Callable[[], None]) -> Iterator[Grant]:
         """Waits until `likely` bytes are free. A pass is refused if even `least`, which it surely needs, cannot be."""
         with self._changed:
             if not self._running[device]:
@@ -55,11 +71,14 @@ class Admission:
                 line.remove(ticket)
             self._running[device] += size
         try:
-            yield
+            yield Grant(partial(self._adjust, device), size)
         finally:
-            with self._changed:
-                self._running[device] -= size
-                self._changed.notify_all()
+            self._adjust(device, -size)
+
+    def _adjust(self, device: torch.device, change: int) -> None:
+        with self._changed:
+            self._running[device] += change
+            self._changed.notify_all()
 
     def _free(self, device: torch.device) -> int:
         if device.type != "cuda":

@@ -86,3 +86,8 @@ def map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> A
     if type(value) in (tuple, list):
         return type(value)(map_tensors(item, change) for item in value)
     return value
+
+
+def version(tensor: torch.Tensor) -> int:
+    """How often it has been changed in place. Inference tensors keep no count."""
+    return 0 if tensor.is_inference() else tensor._version

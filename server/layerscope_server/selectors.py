@@ -154,6 +154,7 @@ class LayerSelector:
         """It wants operations other than attention."""
         self.attention = {site for item in self._unmatched if item.attention for site in item.sites}
         self.wants_inputs = any(item.is_input for item in self._unmatched)
+        self._selected_any = False
         self._offered: dict[Site, list[str]] = {}
 
     def selects(self, call: Call, is_input: bool, keys: Keys, name: str) -> bool:
@@ -165,7 +166,9 @@ class LayerSelector:
         if self._unmatched:
             self._offered.setdefault(site, []).append(name)
         unwanted = self._unwanted.get(site, ())
-        return bool(matching) and not any(item.matches(call, is_input, keys) for item in unwanted)
+        selected = bool(matching) and not any(item.matches(call, is_input, keys) for item in unwanted)
+        self._selected_any |= selected
+        return selected
 
     def check_matched(self, counts: Mapping[Site, int], stop_after: str) -> None:
         """Raises for an item that matched no tensor of the pass."""
@@ -188,6 +191,8 @@ class LayerSelector:
             if self.floats_only and not any(item.is_input == ("@input" in name) for name in offered):
                 raise InvalidInput(f"{item.text!r} holds no floats, and so has no gradient; ask for the next layer's")
             raise NotFound.among("tensor", item.text, offered[:1000])
+        if not self._selected_any:
+            raise NotFound("the exclusions leave no tensor; exclude less")
 
 
 def select_sites(tree: Tree, items: Sequence[str]) -> list[Site]:

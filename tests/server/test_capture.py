@@ -329,3 +329,37 @@ def test_stop_after_ends_the_pass(serve):
         net.activations(x, stop_after="net.stem#1")
     with pytest.raises(ls.InvalidInput, match="not one module call"):
         net.activations(x, stop_after="net.*")
+
+
+WRITES = {
+    "a plain attribute": lambda m, x: x * m.plain.add_(1),
+    "through .data": lambda m, x: x * m.kept.data.add_(1),
+    "a new .data": lambda m, x: setattr(m.kept, "data", m.kept.data + 1) or x * m.kept,
+    "running statistics": lambda m, x: nn.functional.batch_norm(x, m.kept, m.plain, training=True) + m.kept,
+    "max_norm": lambda m, x: m.table.weight.sum() + m.table(x.argmax(1)),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_no_kind_of_write_outlasts_its_pass(serve, write):
+    model, x = Wired(WRITES[write], table=nn.Embedding(3, 3, max_norm=0.1)), torch.randn(4, 3)
+    model.plain = torch.ones(3)
+    model.register_buffer("kept", torch.ones(3))
+    before, net = copy.deepcopy(model), serve(model)
+    for _ in range(2):
+        assert_same(net.activations(x, "@output"), {"@output": to_numpy(copy.deepcopy(before)(x))})
+    torch.testing.assert_close((model.state_dict(), model.plain), (before.state_dict(), before.plain), rtol=0, atol=0)
+
+
+def test_inference_mode_and_vmap_inside_a_model(serve):
+    ids = torch.tensor([[1, 2]])
+    model = Wired(
+        torch.inference_mode()(lambda m, ids: m.table(ids) + m.table(torch.arange(2))), table=nn.Embedding(3, 3)
+    )
+    assert_same(serve(model).activations(ids), hooked(model, ids))
+    with pytest.raises(ls.ModelError, match="inference_mode"):
+        serve(model).activations(ids, "table@grad", target=ls.channel("table", 0))
+    model, x = Wired(lambda m, x: torch.vmap(m.fc)(x), fc=nn.Linear(3, 2)), torch.randn(4, 3)
+    assert_same(serve(model).activations(x, "@output"), {"@output": to_numpy(model(x))})
+    with pytest.raises(ls.NotFound, match="leave no tensor"):
+        serve(small_cnn()).activations(pictures(), "!*")

@@ -93,3 +93,12 @@ def test_one_tensor_above_2_gib(serve):
     (got,) = serve(nn.Identity()).activations(x).values()
     assert got.shape == x.shape
     assert got[-1] == 1 and (got[::4099] == 7).all() and np.count_nonzero(got) == np.count_nonzero(x)
+
+
+def test_a_stalled_reader_gives_back_the_memory_that_it_was_let_in_for(flood):
+    model, ran, x = flood
+    scope = ls.embedded({"flood": model, "other": nn.Identity()}, limits=ls.Limits(pass_bytes=64 * MIB))
+    with scope, scope.model("flood").inspect(x, ls.tensors()) as stalled:
+        next(stalled)
+        settled(lambda: len(ran))
+        assert scope.model("other").activations(torch.zeros(32_000), timeout=10)

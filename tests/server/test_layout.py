@@ -59,11 +59,11 @@ def test_channels_last_inside_convnext(serve, side):
     assert_same(net.activations(x, name, channels=[5]), {name: full[name][..., [5]]})
     close(net.activations(x, name, pool="mean")[name], full[name].mean((1, 2)))
     assert net.activations(x, name, size=2)[name].shape == (2, 2, 2, 32)
-    assert net.activations(x, "features.0.1").layouts == {"features.0.1": "NCHW"}
+    assert net.activations(x, "features.0.1", channels=[0]).layouts == {"features.0.1": "NCHW"}
 
 
 def test_swin_blocks(serve):
-    model = torchvision.models.SwinTransformer([4, 4], 8, [2, 2], [2, 2], [4, 4], num_classes=3).eval()
+    model = torchvision.models.SwinTransformer([4, 4], 12, [2, 2], [2, 2], [4, 4], num_classes=3).eval()
     x, blocks = torch.randn(2, 3, 32, 64), ["features.1.0", "features.1.1", "features.2", "features.3.1"]
     net, full = serve(model), hooked(model, x, names=blocks)
     assert set(net.activations(x, blocks).layouts.values()) == {"NHWC"}
@@ -190,3 +190,30 @@ def test_padded_prompts_equal_their_solo_runs(serve, side, pool):
     for row, prompt in enumerate(prompts):
         for name, alone in net.activations({"input_ids": prompt[None]}, pool=pool).items():
             close(together[name][row], alone[0])
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_copied_transpose_with_equal_sizes(serve, inside):
+    turn = Apply(lambda x: x.permute(0, 2, 3, 1).contiguous())
+    model = Wired(
+        lambda m, x: m.act((m.turn if inside else turn.function)(m.conv(x))),
+        conv=nn.Conv2d(3, 4, 1),
+        turn=turn,
+        act=nn.Tanh(),
+    )
+    net, x = serve(model), pictures(2, 4)
+    assert net.activations(x, "act").layouts == {"act": "N???"}
+    close(net.activations(x, "act", pool="mean")["act"], hooked(model, x)["act"].mean((1, 2)))
+
+
+def test_a_survey_does_not_speak_for_another_way_through_the_model(serve):
+    model = Wired(
+        lambda m, x: m.act(m.conv(x) if x.sum() > 0 else m.fc(x)),
+        conv=nn.Conv1d(4, 4, 1),
+        fc=nn.Linear(4, 4),
+        act=nn.Tanh(),
+        unused=nn.LayerNorm(4),
+    )
+    net, x = serve(model), torch.rand(2, 4, 4)
+    for given, axis in ((x, 2), (-x, 1)):
+        close(net.activations(given, "act", pool="mean")["act"], hooked(model, given)["act"].mean(axis))

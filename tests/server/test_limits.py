@@ -20,7 +20,7 @@ X, PICTURE = np.ones((1, 3, 4, 4), np.float32), Image.new("RGB", (10, 10))
         ("batch_tokens", 6, lambda net, over: net.stats({"input_ids": np.ones((2, 3 + over), int)})),
         ("probes", 2, lambda net, over: list(net.inspect(X, *[ls.stats()] * (2 + over)))),
         ("selectors", 2, lambda net, over: net.stats(X, ["@output"] * (2 + over))),
-        ("patterns", 2, lambda net, over: net.stats(X, ["@output", *["!type=Apply"] * (2 + over)])),
+        ("patterns", 2, lambda net, over: net.stats(X, ["type=Apply"] * (2 + over))),
         ("picture_width", 300, lambda net, over: net.grids(X, width=300 + over)),
         ("bins", 5, lambda net, over: net.stats(X, bins=5 + over)),
     ],

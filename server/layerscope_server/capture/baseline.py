@@ -7,7 +7,7 @@ request's values depend on another's.
 import operator
 from collections.abc import Callable
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -16,8 +16,38 @@ from torch import nn
 _PLAIN = ("builtins", "collections")
 
 
+_COMPARED_BYTES = 1 << 20  # A write through `.data` leaves the version alone, and shows only in the values.
+
+
+class _Saved(NamedTuple):
+    memory: torch.Tensor
+    values: torch.Tensor
+    version: int
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "_Saved":
+        return cls(tensor.data, tensor.detach().clone(), tensor._version)
+
+    def differs(self, tensor: torch.Tensor) -> bool:
+        if tensor._version != self.version or tensor.data_ptr() != self.memory.data_ptr():
+            return True
+        return tensor.nbytes <= _COMPARED_BYTES and not torch.equal(tensor, self.values)
+
+    def put_back(self, tensor: torch.Tensor) -> None:
+        """The version too, or autograd would take another pass's turn for a change to what this one has saved."""
+        tensor.data = self.memory.copy_(self.values) if self.memory.is_contiguous() else self.values.clone()
+        torch._C._autograd._unsafe_set_version_counter((tensor,), (self.version,))
+
+
+def _other_state(module: nn.Module) -> list[torch.Tensor]:
+    """Tensors that are plain attributes, and the table of an embedding that renormalises its rows as they are read."""
+    plain = [each for each in vars(module).values() if isinstance(each, torch.Tensor) and each.is_leaf]
+    renormalises = isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm
+    return [*plain, module.get_parameter("weight")] if renormalises else plain
+
+
 class Baseline:
-    """What each module's attributes, lists, dicts and buffers hold now."""
+    """What each module's attributes, lists, dicts and tensors, but for its weights, hold now."""
 
     def __init__(self, root: nn.Module) -> None:
         self._dicts: list[dict[Any, Any]] = []
@@ -32,10 +62,11 @@ class Baseline:
         self._holders: list[Any] = [*self._dicts, *self._lists]
         self._contents = _copies(self._holders)
         self._members = self._list_members()
-        # Inference tensors keep no version, and cannot be changed in place outside inference mode.
-        self._buffers = [buffer for buffer in root.buffers() if not buffer.is_inference()]
-        self._values = [buffer.detach().clone() for buffer in self._buffers]
-        self._versions = [buffer._version for buffer in self._buffers]
+        kept = [*root.buffers(), *(each for module in root.modules() for each in _other_state(module))]
+        # Inference tensors cannot be changed in place outside inference mode.
+        unique = {id(each): each for each in kept if each.layout == torch.strided and not each.is_inference()}
+        self._tensors = [each for each in unique.values() if not (each.is_meta or each.is_quantized)]
+        self._saved = list(map(_Saved.of, self._tensors))
 
     def restore(self) -> Callable[[], None]:
         """Puts the model back, and returns a function that makes its changes again."""
@@ -44,16 +75,16 @@ class Baseline:
         contents = _copies(self._holders) if rebound else None
         if rebound:
             _refill(self._holders, self._contents)
-        written = [i for i, buffer in enumerate(self._buffers) if buffer._version != self._versions[i]]
-        values = [self._buffers[i].detach().clone() for i in written]
-        for i in written:
-            self._versions[i] = _overwrite(self._buffers[i], self._values[i])._version
+        written = [(each, saved) for each, saved in zip(self._tensors, self._saved, strict=True) if saved.differs(each)]
+        later = [(tensor, _Saved.of(tensor)) for tensor, _ in written]
+        for tensor, saved in written:
+            saved.put_back(tensor)
 
         def redo() -> None:
             if contents is not None:
                 _refill(self._holders, contents)
-            for i, value in zip(written, values, strict=True):
-                _overwrite(self._buffers[i], value)
+            for tensor, saved in later:
+                saved.put_back(tensor)
 
         return redo
 
@@ -75,8 +106,3 @@ def _refill(holders: list[Any], contents: list[Any]) -> None:
             del holder[key]
         for key, value in content.items():
             holder[key] = value
-
-
-def _overwrite(buffer: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-    with torch.no_grad():
-        return (buffer if buffer.shape == value.shape else buffer.resize_(value.shape)).copy_(value)

@@ -1,14 +1,16 @@
 """The hooks on a model. They hold no state: each hands its call to whichever trace runs on the calling thread."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
+import torch
 from torch import nn
 
+from layerscope.errors import InvalidInput
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.names import Found, call_name, tensors_in, tensors_in_call, with_tensors
 
@@ -29,6 +31,8 @@ class Call:
     """An observer has put other tensors into `inputs` or `outputs`, which the pass is to go on with."""
     edited: bool = False
     """Their values differ too."""
+    copied: Sequence[tuple[Sized, int]] = ()
+    """The lists and dicts that were copied to hold replaced inputs, with their lengths."""
 
     @property
     def name(self) -> str:
@@ -67,22 +71,27 @@ class Trace:
         if not self._observe(self._observer.enter, call):
             return None
         tensors = (tensor for _, tensor in call.inputs)
-        return with_tensors(args, tensors), with_tensors(kwargs, tensors)
+        changed = with_tensors(args, tensors), with_tensors(kwargs, tensors)
+        pairs = zip((*args, *kwargs.values()), (*changed[0], *changed[1].values()), strict=True)
+        call.copied = [(new, len(new)) for old, new in pairs if new is not old and isinstance(new, list | dict)]
+        return changed
 
-    def leave(self, site: Site, output: Any, *, in_place: bool = False) -> Any:
+    def leave(self, site: Site, output: Any) -> Any:
         """The output to go on with, if the observer has changed it."""
         # Calls above it raised, and the model caught that.
         while (call := self.stack.pop()).site is not site:
             pass
+        if any(len(copy) != length for copy, length in call.copied):
+            raise Interrupt from InvalidInput(
+                f"{call.name} adds to a list or dict that it is given, and an edit or a gradient at its input would "
+                "hide that from its caller; choose the layer that made the input"
+            )
         call.outputs, call.edited = tensors_in(output), False
         if not self._observe(self._observer.leave, call):
             return None
-        if in_place and call.edited:
-            # The caller of an in-place operation may never look at its result.
-            self._observe(lambda call: output.copy_(call.outputs[0][1]), call)
         return with_tensors(output, (tensor for _, tensor in call.outputs))
 
-    def _observe(self, observe: Callable[[Call], object], call: Call) -> bool:
+    def _observe(self, observe: Callable[[Call], None], call: Call) -> bool:
         self.observing, call.replaced = True, False
         try:
             observe(call)
@@ -113,12 +122,21 @@ def tracing(trace: Trace | None) -> Iterator[None]:
         _current.trace = outer
 
 
+def is_transformed() -> bool:
+    """Under `vmap` and its kin, a tensor stands for many, and has no memory to read."""
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
+def _trace_of(tree: Tree) -> Trace | None:
+    return trace if (trace := _current.trace) and trace.tree is tree and not is_transformed() else None
+
+
 def _before(tree: Tree, site: Site, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> Any:
-    return trace.enter(site, args, kwargs or {}) if (trace := _current.trace) and trace.tree is tree else None
+    return trace.enter(site, args, kwargs or {}) if (trace := _trace_of(tree)) else None
 
 
 def _after(tree: Tree, site: Site, _: nn.Module, __: tuple[Any, ...], output: Any) -> Any:
-    return trace.leave(site, output) if (trace := _current.trace) and trace.tree is tree else None
+    return trace.leave(site, output) if (trace := _trace_of(tree)) else None
 
 
 def add_hooks(tree: Tree) -> ExitStack:

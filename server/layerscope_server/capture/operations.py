@@ -9,7 +9,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from layerscope_server.capture.attention import ATTENTION, AttentionWatch
-from layerscope_server.capture.hooks import Trace, current_trace
+from layerscope_server.capture.hooks import Trace, current_trace, is_transformed
 from layerscope_server.capture.tree import Site
 
 _SYNONYMS = {
@@ -56,23 +56,22 @@ class Operations(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         trace, kwargs = self._trace, kwargs or {}
-        if trace.observing or not trace.stack or current_trace() is not trace:
+        if trace.observing or not trace.stack or current_trace() is not trace or is_transformed():
             return func(*args, **kwargs)
         spelling, owner = getattr(func, "__name__", "call"), trace.stack[-1].site
         if (name := _plain_name(spelling)) in _NO_OPERATIONS:
             return func(*args, **kwargs)
         if self._reports and not _is_one_operation(owner.module):
-            result = self._reported(owner.operation(name), spelling, func, args, kwargs)
+            result = self._reported(owner.operation(name), func, args, kwargs)
         else:
             result = func(*args, **kwargs)
         if self._attention:
             self._attention.saw(name, func, args, kwargs, result)
         return result
 
-    def _reported(self, site: Site, spelling: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def _reported(self, site: Site, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         trace = self._trace
         args, kwargs = trace.enter(site, args, kwargs) or (args, kwargs)
         result = func(*args, **kwargs)
-        in_place = site.op == "setitem" or (bool(args) and result is args[0] and spelling.endswith("_"))
-        changed = trace.leave(site, args[0] if in_place else result, in_place=in_place)
+        changed = trace.leave(site, args[0] if site.op == "setitem" else result)
         return result if changed is None or result is None else changed

@@ -12,11 +12,12 @@ from torch import nn
 from layerscope.errors import Error, InvalidInput, LimitExceeded, ModelError
 from layerscope.views.text import shape_text
 from layerscope_models.loaded import Feed
+from layerscope_server.admission import Grant
 from layerscope_server.capture.hooks import Call, Interrupt, Observer, Trace, current_trace, tracing
 from layerscope_server.capture.operations import Operations
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site
-from layerscope_server.names import Found, tensors_in_call
+from layerscope_server.names import Found, tensors_in_call, version
 
 _ROWS_IN_ERROR = 12
 _TURN_SECONDS = 0.05  # After this long, a pass gives way to the next in line at its next layer.
@@ -69,7 +70,11 @@ class Pass:
         self._ids = _id_ranges(given)
         trace = Trace(self.tree, self)
         self.counts = trace.counts
-        with self._admitted(elements, bool(backward)), self.resident.prepared(), torch.set_grad_enabled(bool(backward)):
+        with (
+            self._admitted(elements, bool(backward)) as self._grant,
+            self.resident.prepared(),
+            torch.set_grad_enabled(bool(backward)),
+        ):
             try:
                 self._take_turn()
                 with (
@@ -101,11 +106,12 @@ class Pass:
             trace.observing = True
             raise self._explain(error, trace.stack, feed) from None
 
-    def _admitted(self, elements: int, keeps_graph: bool) -> AbstractContextManager[None]:
+    def _admitted(self, elements: int, keeps_graph: bool) -> AbstractContextManager[Grant]:
+        self._held = _GRAPH_TENSORS if keeps_graph else _LIVE_TENSORS
         if current_trace():
-            return nullcontext()  # A probing pass, inside one that is already admitted.
+            return nullcontext(Grant(lambda _: None, 0))  # A probing pass, inside one that is already admitted.
         least = self.resident.largest_tensor(elements)
-        likely = (_GRAPH_TENSORS if keeps_graph else _LIVE_TENSORS) * (least or elements * _UNKNOWN_GROWTH)
+        likely = self._held * (least or elements * _UNKNOWN_GROWTH)
         return self.resident.admission.admitted(self.resident.placement[0], least, likely, self.check)
 
     @contextmanager
@@ -115,15 +121,18 @@ class Pass:
             yield
             return
         redo = self._leave_turn()
-        yield
+        # While it waits it holds only what it has made so far, however much it was let in for.
+        with self._grant.reduced(self._held * self._largest):
+            yield
         self._take_turn()
         redo()
 
     def enter(self, call: Call) -> None:
         self.check()
         if self.resident.turns.wanted and time.monotonic() > self._turn_ends:
-            with self.parked():
-                pass
+            redo = self._leave_turn()
+            self._take_turn()
+            redo()
         if self._ids and isinstance(call.site.module, nn.Embedding):
             self._check_ids(call, call.site.module)
         self._observer.enter(call)
@@ -138,7 +147,7 @@ class Pass:
     def _check_ids(self, call: Call, table: nn.Embedding) -> None:
         """On CUDA, an id out of range would end every later pass on the device too."""
         for _, ids in call.inputs[:1] if type(table).forward is nn.Embedding.forward else ():
-            for value in self._ids.get((ids.data_ptr(), ids.numel(), ids._version), ()):
+            for value in self._ids.get((ids.data_ptr(), ids.numel(), version(ids)), ()):
                 if not 0 <= value < len(table.weight):
                     raise InvalidInput(
                         f"the input holds the id {value}, and {call.name or 'the model'} knows 0 to "

@@ -135,7 +135,7 @@ class _Runner:
             raise InvalidInput("a batch holds no samples; give arrays that have a sample axis and are not empty")
         axis = 0
         if traits(self._resident).sequence_first:
-            layouts = survey(self._resident, batch, self._outbox.check, operations=False)
+            layouts = survey(self._resident, batch, self._outbox.check)
             inputs = (each.axes for name, each in layouts.items() if name.startswith("@input") and each.axes)
             axis = max(0, next(inputs, "").find("N"))
         if axis and samples_first:

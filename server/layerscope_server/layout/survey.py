@@ -1,4 +1,4 @@
-"""Settles a model's layouts by running it on one sample and on two, and seeing which axes grow."""
+"""Settles a model's layouts by following every operation on one sample and on two, and seeing which axes grow."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -104,10 +104,10 @@ def _resized(batch: Batch, axis: int, count: int) -> Batch:
     return replace(batch, feed=replace(batch.feed, args=args, kwargs=kwargs), size=batch.size and count)
 
 
-def survey(resident: Resident, batch: Batch, check: Callable[[], None], operations: bool) -> dict[str, Layout]:
+def survey(resident: Resident, batch: Batch, check: Callable[[], None]) -> dict[str, Layout]:
     """The layout of each tensor, by name. Empty if the model cannot run on a batch of another size."""
     found = batch.tensors()
-    key = ("survey", operations, *((keys, tensor.dim()) for keys, tensor in found))
+    key = ("survey", *((keys, tensor.dim()) for keys, tensor in found))
     if key in resident.facts:
         layouts: dict[str, Layout] = resident.facts[key]
         return layouts
@@ -115,10 +115,10 @@ def survey(resident: Resident, batch: Batch, check: Callable[[], None], operatio
     for axis in range(1 if batch.size else min(found[0][1].dim() if found else 0, 2)):
         try:
             single = _Recorder()
-            Pass(resident, check).run(_resized(batch, axis, 1).feed, single, operations=operations)
+            Pass(resident, check).run(_resized(batch, axis, 1).feed, single, operations=True)
             double = _resized(batch, axis, 2)
             comparer = _Comparer(traits(resident), double, single.shapes)
-            Pass(resident, check).run(double.feed, comparer, operations=operations)
+            Pass(resident, check).run(double.feed, comparer, operations=True)
         except (Error, IndexError, RuntimeError):
             check()
             continue
@@ -133,8 +133,8 @@ def survey(resident: Resident, batch: Batch, check: Callable[[], None], operatio
 class Settler:
     """Surveys the model in the middle of a pass, the first time that a probe needs an axis that is in doubt."""
 
-    def __init__(self, running: Pass, batch: Batch, *, operations: bool) -> None:
-        self._pass, self._batch, self._operations = running, batch, operations
+    def __init__(self, running: Pass, batch: Batch) -> None:
+        self._pass, self._batch = running, batch
         self._traits = traits(running.resident)
 
     def for_tensor(self, name: str, layout: Layout, batch_size: int | None) -> Callable[[], Layout] | None:
@@ -147,11 +147,13 @@ class Settler:
     @cached_property
     def _surveyed(self) -> dict[str, Layout]:
         with self._pass.parked():
-            return survey(self._pass.resident, self._batch, self._pass.check, self._operations)
+            return survey(self._pass.resident, self._batch, self._pass.check)
 
     def _settle(self, name: str, tracked: Layout) -> Layout:
         surveyed = self._surveyed.get(name)
         if surveyed is None or len(surveyed.axes) != len(tracked.axes):
             return tracked
+        if "C" in tracked.axes and tracked.axes.index("C") != surveyed.axes.find("C"):
+            return tracked  # This input has taken another way through the model.
         # Which axis is which holds for any input, but the grid of patches is this input's own.
         return surveyed._replace(patches=tracked.patches if surveyed.axes == tracked.axes else None)

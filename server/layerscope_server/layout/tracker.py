@@ -7,6 +7,7 @@ memory, then the same shape, then the same channel count. The other axes follow 
 from collections.abc import Mapping
 from itertools import islice
 from typing import Literal, NamedTuple
+from weakref import ref
 
 import torch
 from torch import Size
@@ -19,7 +20,7 @@ from layerscope_server.layout.types import Anchor, anchor, normalises_last_axis
 from layerscope_server.names import Keys, tensor_name
 
 _SPACE = {1: "L", 2: "HW", 3: "DHW"}
-_MOVES_AXES = ("permute", "transpose", "rearrange", "reshape", "view", "einsum")
+_MOVES_AXES = ("permute", "transpose", "rearrange", "reshape", "view", "einsum", "matmul", "bmm", "flatten", "shuffle")
 _RECENT_SHAPES = 12
 
 
@@ -63,6 +64,12 @@ def _mixes_tokens(before: _Seen, tensor: torch.Tensor, is_input: bool) -> bool:
     )
 
 
+def _keeps_axes(call: Call) -> bool:
+    """Whether an output of the same shape as its input has the same axes. A model's own module may do anything."""
+    known = call.site.op or (call.leaf and type(call.site.module).__module__.startswith("torch.nn."))
+    return bool(known) and not any(word in call.site.type.lower() for word in _MOVES_AXES)
+
+
 class Tracker:
     """`batch` and `tokens` are the sizes of those axes, if known. `growth`, from a survey, settles the batch."""
 
@@ -84,6 +91,7 @@ class Tracker:
         self._latest: list[_Seen] = []
         self._inputs: dict[Call, list[_Seen]] = {}
         self._shapes: dict[Size, dict[int, tuple[int, ...]]] = {}  # The channel axes of each shape, with their strides.
+        self._earlier: dict[int, tuple[ref[torch.Tensor], Layout]] = {}  # The tensors that their shape does not tell.
         self._space: tuple[int, ...] = ()
         self._grids: dict[int, tuple[int, int]] = {}
 
@@ -113,6 +121,8 @@ class Tracker:
         if tensor.is_nested or tensor.layout != torch.strided:
             return _Seen(tensor, Layout("?" * tensor.dim()))
         shape, module = tensor.shape, call.site.module
+        if (earlier := self._earlier.get(id(tensor))) and earlier[0]() is tensor:
+            near = [_Seen(tensor, earlier[1]), *near]
         if is_input and not call.site.path:
             if id(tensor) in self._input_axes:
                 return _Seen(tensor, Layout(self._input_axes[id(tensor)]))
@@ -129,14 +139,17 @@ class Tracker:
         channel = found.channel if found else self._channel(call, is_input, tensor, near)
         axes = self._label(tensor, found, channel, growth or None)
         self._remember(tensor, axes)
-        return _Seen(tensor, Layout(axes, self._patches(shape, axes), bool(growth and growth.kind == "none")))
+        layout = Layout(axes, self._patches(shape, axes), bool(growth and growth.kind == "none"))
+        if "C" in axes and shape.count(shape[axes.index("C")]) > 1:
+            self._earlier[id(tensor)] = ref(tensor), layout
+        return _Seen(tensor, layout)
 
     def _channel(self, call: Call, is_input: bool, tensor: torch.Tensor, near: list[_Seen]) -> int | None:
         shape, strides = tensor.shape, tensor.stride()
         if not tensor.is_floating_point():
             return None
         for other, layout in near:
-            if (at := layout.axes.find("C")) >= 0 and other.data_ptr() == tensor.data_ptr():
+            if 0 <= (at := layout.axes.find("C")) < other.dim() and other.data_ptr() == tensor.data_ptr():
                 if other.shape == shape and other.stride() == strides:
                     return at
                 step = other.shape[at], other.stride(at)
@@ -146,15 +159,16 @@ class Tracker:
         ambiguous = any(shape[1:].count(shape[at]) > 1 for at in known)
         if (ambiguous or not known) and normalises_last_axis(call.site.module, shape):
             return len(shape) - 1
-        if ambiguous and not is_input and any(word in call.site.type.lower() for word in _MOVES_AXES):
-            return None
-        if len(known) == 1:
+        if len(known) == 1 and not ambiguous:
             return next(iter(known))
         if known:
-            if call.leaf and not is_input and near and near[0].tensor.shape == shape and "C" in near[0].layout.axes:
-                return near[0].layout.axes.index("C")
+            # The shape cannot tell. A copy of a transposed tensor looks just like the tensor itself.
+            if not is_input and _keeps_axes(call):
+                given = (each.layout.axes for each in near if each.tensor.shape == shape)
+                if axes_in := next((each for each in given if "C" in each), None):
+                    return axes_in.index("C")
             alike = [at for at, other in known.items() if other == strides]
-            return alike[0] if len(alike) == 1 else None
+            return alike[0] if len(alike) == 1 and not (ambiguous and tensor.is_contiguous()) else None
         return self._channel_by_size(shape)
 
     def _channel_by_size(self, shape: Size) -> int | None:

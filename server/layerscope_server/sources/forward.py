@@ -20,6 +20,7 @@ from layerscope_server.named import Named, Probe
 from layerscope_server.selectors import Item, LayerSelector, parse_item
 from layerscope_server.sources.activations import Activations, Changer
 from layerscope_server.sources.parameters import named_parameter
+from layerscope_server.steering.aliases import Aliases
 from layerscope_server.steering.edits import Donor
 from layerscope_server.steering.gradients import Gradients, TrainableRecurrence
 from layerscope_server.steering.plan import Plan
@@ -48,6 +49,7 @@ class ForwardSource:
         self._changers: list[tuple[Changer, LayerSelector]] = [
             (edit.apply, LayerSelector(tree, edit.layers)) for edit in plan.edits
         ]
+        self._aliases = Aliases()
         self._gradients: Gradients | None = None
         self.target: Target | None = None
         """Set if gradients were asked for."""
@@ -65,7 +67,7 @@ class ForwardSource:
             )
 
     def _plan_gradients(self, tree: Tree) -> None:
-        self._gradients, self.target = Gradients(), Target(self._plan.target, self._resident.loaded)
+        self._gradients, self.target = Gradients(self._aliases), Target(self._plan.target, self._resident.loaded)
         self._recurrence = TrainableRecurrence()
         self._changers += [
             (partial(self._gradients.tap, each.probe), each.gradients) for each in self._selections if each.gradients
@@ -89,7 +91,7 @@ class ForwardSource:
         operations = any(selector.traces for selector in selectors) or bool(self._stop and self._stop.operation)
         attention = {site for selector in selectors for site in selector.attention}
         attention.update(self._stop.sites if self._stop and self._stop.attention else ())
-        settler = Settler(self._pass, batch, operations=operations)
+        settler = Settler(self._pass, batch)
         draws = any(probe.draws for probe in self._probes)
         self._activations = Activations(
             self._resident, self._pass.tree, takers, batch, settler=settler, changers=self._changers, draws=draws
@@ -110,15 +112,20 @@ class ForwardSource:
         return output
 
     def enter(self, call: Call) -> None:
-        self._activations.enter(call)
+        if self._changers:
+            self._aliases.enter(call, self._activations.enter)
+        else:
+            self._activations.enter(call)
         if self._gradients:
             self._recurrence.enter(call)
 
     def leave(self, call: Call) -> None:
         if self._gradients:
             self._recurrence.leave(call)
-            self._gradients.returned(call)
-        self._activations.leave(call)
+        if self._changers:
+            self._aliases.leave(call, self._activations.leave)
+        else:
+            self._activations.leave(call)
         stop = self._stop
         if (
             stop

@@ -55,6 +55,11 @@ class Edit:
 
     def apply(self, named: Named, call: Call) -> torch.Tensor:
         tensor, call.edited = named.tensor, True
+        if torch.is_grad_enabled() and torch._C._autograd._top_saved_tensors_default_hooks(True):
+            raise InvalidInput(
+                f"{named.name} is inside a checkpointed block, which the backward pass would run again without the "
+                "edit; turn gradient checkpointing off, or edit the block's own output"
+            )
         part, picks = locate(named, self.where, need_layout=self.values is not None and self.values.dim() == 1)
         if self.kind == "zero":
             return _changed(tensor, picks, torch.zeros_like)

@@ -11,6 +11,7 @@ from layerscope.errors import ModelError
 from layerscope_server.capture.hooks import Call
 from layerscope_server.named import Named, Probe
 from layerscope_server.selectors import GRAD
+from layerscope_server.steering.aliases import Aliases
 
 
 @dataclass
@@ -29,9 +30,9 @@ def _blank(tensor: torch.Tensor) -> torch.Tensor:
 class Gradients:
     """An edge of the graph stands for a tensor as it was when it was tapped, whatever is done to it in place later."""
 
-    def __init__(self) -> None:
+    def __init__(self, aliases: Aliases) -> None:
+        self._aliases = aliases
         self._taps: dict[str, _Tap] = {}
-        self._lent: dict[Call, list[tuple[torch.Tensor, torch.Tensor, int]]] = {}
 
     def tap(self, probe: Probe, named: Named, call: Call) -> torch.Tensor:
         """Returns the tensor that the pass must go on with."""
@@ -39,16 +40,17 @@ class Gradients:
         if named.name in self._taps:
             self._taps[named.name].probes.append(probe)
             return tensor
-        is_input, edges = not call.outputs, []
-        # A copy has an edge of its own. A view needs one, because an in-place operation rewrites its history, and
-        # an input does, so that its gradient is what comes back through this call alone.
-        if is_input or tensor._is_view() or not tensor.requires_grad:
+        if tensor.is_inference() or torch.is_inference_mode_enabled():
+            raise ModelError(f"{named.name} is made under inference_mode, which keeps no gradients; remove that mode")
+        in_place = self._aliases.was_written(call, given)
+        handed_on = not call.outputs or (not in_place and any(given is each for _, each in call.inputs))
+        # A copy has an edge of its own. A view needs one, because an in-place operation rewrites its history. So does
+        # an input, or an output that is one, so that its gradient is what comes back through this call alone.
+        if handed_on or tensor._is_view() or not tensor.requires_grad:
             with torch.enable_grad():
                 tensor = (tensor if tensor.requires_grad else tensor.detach().requires_grad_()).clone()
-            if is_input:
-                self._lent.setdefault(call, []).append((given, tensor, tensor._version))
-            elif given.requires_grad and any(given is each for _, each in call.inputs):
-                edges = [get_gradient_edge(given)]  # The caller of an in-place module may go on with its own tensor.
+        # The caller of an in-place module may go on with its own tensor.
+        edges = [get_gradient_edge(given)] if in_place and given.requires_grad and tensor is not given else []
         tapped = replace(named, name=named.name + GRAD, tensor=_blank(tensor), labels=None, is_input=False)
         self._taps[named.name] = _Tap(tapped, [get_gradient_edge(tensor), *edges], [probe])
         return tensor
@@ -58,12 +60,6 @@ class Gradients:
             tapped = replace(named, name=named.name + GRAD, tensor=_blank(named.tensor.detach()))
             self._taps[named.name] = _Tap(tapped, [get_gradient_edge(named.tensor)], [])
         self._taps[named.name].probes.append(probe)
-
-    def returned(self, call: Call) -> None:
-        """Passes on what an in-place module did to the copy of its input that it was given."""
-        for given, copy, version in self._lent.pop(call, ()):
-            if copy._version != version and call.site.path:
-                given.copy_(copy)
 
     def backward(self, target: torch.Tensor) -> None:
         edges = [edge for tap in self._taps.values() for edge in tap.edges]

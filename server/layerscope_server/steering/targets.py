@@ -57,7 +57,7 @@ class Target:
         values, real = take(named.tensor, picks), real_tokens(part)
         values = values if real is None else values.where(real, 0)
         by_sample = values.movedim(part.axes.index("N"), 0) if "N" in part.axes else values[None]
-        self._seen[named.name] = by_sample.reshape(len(by_sample), -1).sum(1)
+        self._seen[named.name] = by_sample[..., None].flatten(1).sum(1)
         return named.tensor
 
     def values(self, output: Any, batch: Batch) -> torch.Tensor:
