@@ -47,7 +47,9 @@ def ui(
         if scope:
             scope.info(timeout=target.timeout)  # A wrong address or token is better told here than in the page.
         hosts = (*LOOPBACK, address.host) if address else LOOPBACK
-        app = create_app(scope, runs=runs or (), hosts=hosts, timeout=target.timeout, opening=_opening(target, names, checkpoints))
+        app = create_app(
+            scope, runs=runs or (), hosts=hosts, timeout=target.timeout, opening=_opening(target, names, checkpoints)
+        )
         if address and not address.is_local:
             note("The page travels unencrypted. Across a network, use an SSH tunnel or a proxy with TLS.")
         # The scope has turned stdout into stderr, and the link belongs on the real one.
