@@ -22,6 +22,7 @@ lint: .venv/dev.stamp check-proto
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes @biomejs/biome@2.6.12 ci
 	$(BIN)/buf lint
 	@if git rev-parse --quiet --verify '$(RELEASE):buf.yaml' >/dev/null; then \
 		$(BIN)/buf breaking --against '.git#ref=$(RELEASE)'; else echo "buf breaking: no $(RELEASE) to compare with"; fi

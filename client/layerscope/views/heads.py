@@ -22,6 +22,7 @@ _GAP, _LABEL = 10, 72
 _MOST_TOKENS = 64  # A matrix with more has no room for their text.
 _MOST_SHADED = 4096
 _MOST_HEADS = 64
+_ROOM_FOR_SHARE = 224  # In a narrower tile, the caption would be cut in the middle of a number.
 _PERCENTILE = 98  # Of a rollout. Some models pool most of their attention in a patch or two.
 
 
@@ -72,7 +73,8 @@ def _over_image(heads: Heads, patches: Patches, photo: Pixels, options: GridOpti
         if heads.query is not None and heads.query >= patches.prefix:
             _mark(tile, patches, heads.query)
         share = f" · {heat.sum():.0%} on patches" * bool(patches.prefix)
-        canvas.write(0, 0, f"{heads.title(head)} · {span} {number_text(peak, 2)}{share}", room=image.width)
+        caption = f"{heads.title(head)} · {span} {number_text(peak, 2)}"
+        canvas.write(0, 0, caption + share * (image.width >= _ROOM_FOR_SHARE), room=image.width)
         canvas.framed(1, y, tile)
         canvas.record(Tiles(1, y, heads.sample, head, heat.min(), peak), image.width, image.height, columns)
         panels.append(canvas)

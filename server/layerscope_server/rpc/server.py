@@ -29,6 +29,7 @@ from layerscope_server.rpc.open_inference import OpenInference
 from layerscope_server.rpc.servicer import SERVICE, Servicer
 
 _SPARE_THREADS = 2 * health.PLACES + 16  # For health, and for refusing calls when every place is taken.
+_FLUSH_SECONDS = 0.5
 _OPTIONS = [
     # gRPC shares a port by default, and a second server would silently get half of the calls.
     ("grpc.so_reuseport", 0),
@@ -76,7 +77,7 @@ class Server:
         self._add_services(Gate(access.admits, self._calls, self._ended), Servicer(self.catalogue, workers))
         # At once, since gRPC keeps the port of a server that is dropped before it has started.
         self._grpc.start()
-        stack.callback(lambda: self._grpc.stop(0).wait())
+        stack.callback(lambda: self._grpc.stop(None).wait())
         stack.callback(access.close)
         atexit.register(self._forget_token)
         stack.callback(atexit.unregister, self._forget_token)
@@ -130,7 +131,10 @@ class Server:
             self._calls.drain(grace)
             self._access.close()  # Before the port is free for someone else.
             self._health.close()
-            self._grpc.stop(max(0, deadline - time.monotonic())).wait()
+            try:
+                self._grpc.stop(max(0, deadline - time.monotonic())).wait()
+            except RuntimeError:  # gRPC times the grace on a new thread, which Python 3.12 refuses while it exits.
+                time.sleep(_FLUSH_SECONDS)
         finally:
             self._cleanup.close()
             self._over.set()
