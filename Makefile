@@ -58,6 +58,8 @@ check-packages: .venv/dev.stamp  ## Installs the wheel, the sdist and a git URL,
 
 gallery: .venv/dev.stamp  ## Redraws docs/images. Downloads models
 	$(BIN)/python scripts/gallery.py
+	$(BIN)/python scripts/gallery_steering.py
+	$(BIN)/python scripts/speed_chart.py
 
 clean:
 	rm -rf .venv .tools layerscope-demo

@@ -59,7 +59,9 @@ def _client(address: str) -> None:
 
     def layers(batch: int) -> dict:
         request = dataplane_pb2.ModelInferRequest(model_name="resnet50")
-        request.inputs.add(name="x", datatype="BYTES", shape=[1]).contents.bytes_contents.append(batches(batch).tobytes())
+        request.inputs.add(name="x", datatype="BYTES", shape=[1]).contents.bytes_contents.append(
+            batches(batch).tobytes()
+        )
         outputs = stub.ModelInfer(request, wait_for_ready=True).outputs
         return {each.name: np.frombuffer(each.contents.bytes_contents[0], np.float32) for each in outputs}
 

@@ -28,7 +28,13 @@ def record() -> dict:
 def extract(count: int, layers: list[str], batch_size: int) -> dict[str, np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         torchlens.extract_dataset(
-            _model("resnet18"), _images(count), layers, batch_size, output_dir=folder, pool="spatial_mean", progress=False
+            _model("resnet18"),
+            _images(count),
+            layers,
+            batch_size,
+            output_dir=folder,
+            pool="spatial_mean",
+            progress=False,
         )
     return {}
 

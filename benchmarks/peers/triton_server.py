@@ -3,6 +3,7 @@
 import socket
 import sys
 import sysconfig
+import time
 from functools import cache
 
 ENVIRONMENT = {"LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR")}
@@ -45,6 +46,8 @@ def _client(address: str) -> None:
     from benchmarks.worker import answer
 
     client, batches = triton.InferenceServerClient(address), cache(images)
+    while not client.is_model_ready("resnet50"):
+        time.sleep(0.1)
 
     def layers(batch: int) -> dict:
         x = triton.InferInput("x", batches(batch).shape, "FP32")

@@ -71,7 +71,7 @@ def compare(model, x, theirs, args=(), kwargs=None, *, blocks):
 
         assert net.summary().total_params == sum(each.numel() for each in theirs.parameters())
 
-        assert net.stats(x, list(blocks)).layouts == blocks
+        assert net.stats(x, list(blocks), channels=[0]).layouts == blocks  # A reduction settles any doubt.
         pooled = net.activations(x, list(blocks), pool="mean")
     for name, layout in blocks.items():
         weights = np.ones_like(kept[name])
