@@ -65,7 +65,10 @@ def _tally(values: Values, edges: Values, centre: float, unit: float, clean: boo
             for i in range(len(run)):
                 value = np.float64(run[i])
                 at, deviation = (value - first) * scale, (value - centre) * inverse
-                below, above = min(np.int32(at - doubt), np.int32(bins - 1)), min(np.int32(at + doubt), np.int32(bins - 1))
+                below, above = (
+                    min(np.int32(at - doubt), np.int32(bins - 1)),
+                    min(np.int32(at + doubt), np.int32(bins - 1)),
+                )
                 unsure |= np.uint32(below ^ above)
                 # Four counters a bin, so that a run of equal values does not wait on one of them.
                 places[i] = 4 * np.uint32(above) + np.uint32(i & 3)
@@ -104,12 +107,18 @@ def scan(flat: torch.Tensor, exact: torch.dtype, bins: int) -> Callable[[], Scan
     """As `on_device.scan`."""
     floats, integers = (np.float32, np.int32) if exact == torch.float32 else (np.float64, np.int64)
     infinity, magnitude = floats(math.inf).view(integers), integers(np.iinfo(integers).max)
-    lows, highs, *counted = zip(*_each_block(flat, exact, lambda block: _survey(block.view(integers), infinity, magnitude)), strict=True)
+    lows, highs, *counted = zip(
+        *_each_block(flat, exact, lambda block: _survey(block.view(integers), infinity, magnitude)), strict=True
+    )
     nan, odd, zeros = map(sum, counted)
     keys = (min(lows), max(highs)) if odd < len(flat) else (0, 0)
     low, high = (np.float64(integers(key ^ int(magnitude) if key < 0 else key).view(floats)) for key in keys)
     edges, centre, unit = plan(low, high, np.arange(bins + 1.0))
-    totals, squares, counts = zip(*_each_block(flat, exact, lambda block: _tally(block, edges, centre, unit, not odd)), strict=True)
+    totals, squares, counts = zip(
+        *_each_block(flat, exact, lambda block: _tally(block, edges, centre, unit, not odd)), strict=True
+    )
     binned = np.sum(counts, 0).reshape(-1, 4).sum(1)
-    found = Scan(float(low), float(high), float(centre), float(unit), sum(totals), sum(squares), nan, zeros, edges, binned)
+    found = Scan(
+        float(low), float(high), float(centre), float(unit), sum(totals), sum(squares), nan, zeros, edges, binned
+    )
     return lambda: found

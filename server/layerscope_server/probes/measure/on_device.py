@@ -38,7 +38,9 @@ def scan(flat: torch.Tensor, exact: torch.dtype, bins: int) -> Callable[[], Scan
     sums = edges.new_zeros(bins + 4)
     for raw in blocks:
         block = raw.to(exact)
-        buckets = torch.bucketize(block.nan_to_num(math.inf, math.inf, -math.inf), thresholds, out_int32=True, right=True)
+        buckets = torch.bucketize(
+            block.nan_to_num(math.inf, math.inf, -math.inf), thresholds, out_int32=True, right=True
+        )
         # On CUDA, histc takes integers, and with its range given it does not wait for the device.
         counts = (buckets if buckets.is_cuda else buckets.float()).histc(bins + 2, 0, bins + 2)[1:-1]
         deviations = block.to(torch.float64, copy=True).sub_(centre).div_(unit).nan_to_num_(0, 0, 0)

@@ -30,7 +30,9 @@ def plan(low: Any, high: Any, steps: Any) -> tuple[Any, Any, Any]:
     """
     margin = (abs(low) * 1e-9).clip(0.5, None) * (low == high)
     # In halves, which is exact, so that a range wider than float64's largest value does not overflow.
-    first, last = ((end / 2 + side * margin / 2).clip(-_LARGEST / 2, _LARGEST / 2) for end, side in ((low, -1), (high, 1)))
+    first, last = (
+        (end / 2 + side * margin / 2).clip(-_LARGEST / 2, _LARGEST / 2) for end, side in ((low, -1), (high, 1))
+    )
     edges = steps * ((last - first) / (len(steps) - 1)) + first
     edges[-1] = last
     return edges * 2, (low * 0).clip(low, high), abs(low).clip(abs(high), None).clip(_TINY, None)
