@@ -33,7 +33,7 @@ def fed(*files):
 
 def test_version_and_help(cli):
     assert cli("--version").out.split() == ["layerscope", importlib.metadata.version("layerscope")]
-    assert all(command.__name__ in cli("").out for command in COMMANDS)
+    assert all(command.__name__.replace("_", "-") in cli("").out for command in COMMANDS)
 
 
 @pytest.mark.parametrize(
