@@ -11,6 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from skimage.data import chelsea
+from starlette.applications import Starlette
 from torch import nn
 
 import layerscope as ls
@@ -19,7 +20,7 @@ from tests.toys import chain
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ADDRESS = "127.0.0.1:50051"
+ADDRESS = re.compile(r"[\w.-]+:50051")
 # These need an environment of their own, and tests/systems runs them there.
 ELSEWHERE = re.compile(r"^(import|from) (tritonclient|ray)\b", re.M)
 
@@ -85,7 +86,7 @@ def test_the_snippets_run(page, world, monkeypatch):
     model, x = chain(conv1=nn.Conv2d(3, 4, 3)), torch.randn(2, 3, 64, 64)
     names = {"ls": ls, "np": np, "scope": scope, "model": model, "x": x, "loader": [x], "array": x[0]}
     names |= {"cat": "cat.jpg", "dog": "dog.jpg", "net": model if page.name == "models.md" else scope.model("r50")}
-    names |= {"vit": scope.model("vit"), "gpt": scope.model("gpt")}
+    names |= {"vit": scope.model("vit"), "gpt": scope.model("gpt"), "app": Starlette()}
     with ExitStack() as stack:
         real_attach, real_embedded = ls.attach, ls.embedded
 
@@ -101,7 +102,7 @@ def test_the_snippets_run(page, world, monkeypatch):
             ls, "embedded", lambda *args, **options: stack.enter_context(real_embedded(*args, **options))
         )
         for code in snippets(page):
-            exec(compile(code.replace(ADDRESS, address), page.name, "exec"), names)
+            exec(compile(ADDRESS.sub(address, code), page.name, "exec"), names)
         if page.name == "python.md":
             assert asyncio.run(names["features"]("digit.png"))["classifier.3"].shape == (1, 84)
 

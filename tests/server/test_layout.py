@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -217,3 +219,10 @@ def test_a_survey_does_not_speak_for_another_way_through_the_model(serve):
     net, x = serve(model), torch.rand(2, 4, 4)
     for given, axis in ((x, 2), (-x, 1)):
         close(net.activations(given, "act", pool="mean")["act"], hooked(model, given)["act"].mean(axis))
+
+
+def test_passes_that_each_need_a_survey_do_not_wait_for_each_other(serve):
+    net, ids = serve(chain(embed=nn.Embedding(9, 4))), torch.randint(9, (3, 3))
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda _: net.activations(ids, pool="mean", timeout=30), range(200)))
+    assert {each["embed"].shape for each in results} == {(3, 4)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 import torch
 from torch import Size
@@ -136,6 +136,7 @@ class Settler:
     def __init__(self, running: Pass, batch: Batch) -> None:
         self._pass, self._batch = running, batch
         self._traits = traits(running.resident)
+        self._surveyed: dict[str, Layout] | None = None
 
     def for_tensor(self, name: str, layout: Layout, batch_size: int | None) -> Callable[[], Layout] | None:
         """`Named.settle`."""
@@ -144,12 +145,11 @@ class Settler:
         doubt = "?" in layout.axes or chance or (self._traits.sequence_first and self._batch.size is None)
         return partial(self._settle, name, layout) if doubt else None
 
-    @cached_property
-    def _surveyed(self) -> dict[str, Layout]:
-        with self._pass.parked():
-            return survey(self._pass.resident, self._batch, self._pass.check)
-
     def _settle(self, name: str, tracked: Layout) -> Layout:
+        # Not a cached_property: in Python 3.11 all instances share its lock, and this waits for the model's turn.
+        if self._surveyed is None:
+            with self._pass.parked():
+                self._surveyed = survey(self._pass.resident, self._batch, self._pass.check)
         surveyed = self._surveyed.get(name)
         if surveyed is None or len(surveyed.axes) != len(tracked.axes):
             return tracked
