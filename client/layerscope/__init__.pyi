@@ -1,20 +1,13 @@
 from ._asyncio import AsyncModel, AsyncScope, AsyncStream, AsyncWeights, aconnect
-from ._attention import Attention
 from ._client import Model, Scope, Weights
-from ._compare import Comparison, Difference
 from ._connect import connect
-from ._diff import Change, Diff
-from ._explain import Explained, Explanation
-from ._find_nan import NanReport
 from ._inputs import audio, image, text
 from ._inspection import Inspection
 from ._listings import CheckpointInfo, Layer, ModelInfo, ServerInfo
 from ._prediction import Class, Prediction
 from ._probes import Probe, grids, prediction, stats, tensors
 from ._seam import attach, embedded
-from ._steering import Edit, add, channel, patch, scale, zero
 from ._summary import Row, Summary
-from ._watch import Step, Steps
 from .errors import (
     Error,
     InvalidInput,
@@ -27,10 +20,17 @@ from .errors import (
 )
 from .evaluation import Batch, Batches, remote, top
 from .limits import Limits
+from .live.watch import Step, Steps
 from .results import Origin, Result, Results
 from .runs import Run, open_run
 from .views.grid import Grid
 from .views.stats import Stats
+from .why.attention import Attention
+from .why.compare import Comparison, Difference
+from .why.diff import Change, Diff
+from .why.explain import Explained, Explanation
+from .why.find_nan import NanReport
+from .why.steering import Edit, add, channel, patch, scale, zero
 
 __all__ = [
     "AsyncModel",

@@ -13,12 +13,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 from layerscope._channel import CALLS, Calls
 from layerscope._client import Model, Scope, Weights
 from layerscope._connect import connect
-from layerscope._diff import Diff
 from layerscope._endpoint import Access
 from layerscope._listings import ModelInfo
 from layerscope.options import Selector
 from layerscope.results import Results
 from layerscope.views.files import StrPath
+from layerscope.why.diff import Diff
 
 P = ParamSpec("P")
 T = TypeVar("T")

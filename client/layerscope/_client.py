@@ -7,22 +7,16 @@ from typing import Any, Self, Unpack
 
 from numpy.typing import NDArray
 
-from layerscope import _probes, _requests, _watch, evaluation
-from layerscope._attention import Attention, AttentionOptions, attention
+from layerscope import _probes, _requests, evaluation
 from layerscope._channel import Channel
-from layerscope._compare import CompareOptions, Comparison, compare
-from layerscope._diff import Diff, decode_diff
-from layerscope._explain import ExplainOptions, Explanation, explain
-from layerscope._find_nan import FindNanOptions, NanReport, find_nan
 from layerscope._inspection import Inspection
 from layerscope._listings import CheckpointInfo, Layer, ModelInfo, ServerInfo, decode_listing
 from layerscope._prediction import Prediction
 from layerscope._probes import Probe
-from layerscope._steering import Edit, Steering
 from layerscope._summary import Summary
-from layerscope._watch import Steps, WatchOptions
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.evaluation import Batches, RunOptions, StreamOptions
+from layerscope.live.watch import Steps, WatchOptions, watch
 from layerscope.options import GridOptions, Reduction, Selector, StatsOptions
 from layerscope.results import Results
 from layerscope.runs import Run
@@ -31,6 +25,12 @@ from layerscope.views.files import StrPath
 from layerscope.views.grid import Grid
 from layerscope.views.stats import Stats
 from layerscope.views.text import printable
+from layerscope.why.attention import Attention, AttentionOptions, attention
+from layerscope.why.compare import CompareOptions, Comparison, compare
+from layerscope.why.diff import Diff, decode_diff
+from layerscope.why.explain import ExplainOptions, Explanation, explain
+from layerscope.why.find_nan import FindNanOptions, NanReport, find_nan
+from layerscope.why.steering import Edit, Steering
 
 
 class CallOptions(Steering, total=False):
@@ -250,4 +250,4 @@ class Model(Weights):
 
     def watch(self, *probes: Probe, **options: Unpack[WatchOptions]) -> Steps:
         """Each `Step` of a model that `ls.attach` serves from its training script."""
-        return _watch.watch(self._channel, self.name, probes, options)
+        return watch(self._channel, self.name, probes, options)

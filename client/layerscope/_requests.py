@@ -6,9 +6,9 @@ from typing import Any
 
 from layerscope._inputs import InputWriter
 from layerscope._probes import Probe
-from layerscope._steering import Steering, write_steering
 from layerscope.errors import InvalidInput, LimitExceeded
 from layerscope.v1 import service_pb2, steering_pb2
+from layerscope.why.steering import Steering, write_steering
 from layerscope.wire.frames import MESSAGE_BYTES, upload_messages
 
 _INLINE_BYTES = 2 * MESSAGE_BYTES

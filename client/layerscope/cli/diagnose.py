@@ -10,7 +10,6 @@ from typing import Annotated
 from typer import Exit, Option
 
 import layerscope as ls
-from layerscope._findings import Finding
 from layerscope.cli.flags import Json, Layers, ModelName, Show
 from layerscope.cli.inputs import Inputs
 from layerscope.cli.outputs import PICTURES, check_output
@@ -19,6 +18,7 @@ from layerscope.cli.steering import Edits
 from layerscope.cli.target import Target
 from layerscope.cli.terminal import note, note_written, print_json
 from layerscope.options import Reduction
+from layerscope.why.findings import Finding
 
 _FOUND = 3
 

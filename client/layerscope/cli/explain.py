@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from layerscope._explain import ARRAY_SUFFIXES
 from layerscope.cli.flags import Layers, ModelName, Show
 from layerscope.cli.inputs import Inputs
 from layerscope.cli.outputs import PICTURES, check_output
@@ -17,6 +16,7 @@ from layerscope.cli.steering import Aim, Edits
 from layerscope.cli.target import Target
 from layerscope.cli.terminal import note, note_written, print_json, print_table, say
 from layerscope.views.text import number_text
+from layerscope.why.explain import ARRAY_SUFFIXES
 
 _NUMBERS = ("Probability", "Score", "Completeness error")
 

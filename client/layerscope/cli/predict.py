@@ -9,7 +9,6 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 import layerscope as ls
-from layerscope._steering import Edit
 from layerscope.cli.failures import complain
 from layerscope.cli.flags import Json, ModelName
 from layerscope.cli.inputs import Inputs, Samples
@@ -20,6 +19,7 @@ from layerscope.cli.steering import Edits
 from layerscope.cli.target import Target
 from layerscope.cli.terminal import note, note_written, print_json, print_table, say
 from layerscope.views.files import write_atomic
+from layerscope.why.steering import Edit
 
 
 @dataclass(frozen=True)

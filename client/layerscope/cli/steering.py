@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from typer import Option
 
 import layerscope as ls
-from layerscope import _steering
 from layerscope.cli.flags import StopAfter
 from layerscope.cli.inputs import Inputs
 from layerscope.cli.probe_flags import probe_options
 from layerscope.options import Region
+from layerscope.why import steering
 
 _PLACE = re.compile(r"(?P<layers>(?:type=|depth=)?[^=\[\]]+)(?:\[(?P<part>[^\]]+)\])?(?:=(?P<value>.*))?", re.S)
 _CHANNEL = re.compile(r"(?P<layer>[^\[\]]+)\[(?P<index>-?[0-9]+)(?:;tokens?=(?P<token>-?[0-9]+))?\]")
@@ -72,7 +72,7 @@ class Edits:
     patch_from: Annotated[list[str] | None, _flag("=FILE", "Put in what another input gives there.")] = None
     patch_text: Annotated[list[str] | None, _flag("=PROMPT", "Put in what another prompt gives there.")] = None
 
-    def read(self) -> list[_steering.Edit]:
+    def read(self) -> list[steering.Edit]:
         """Patches come first, since they would undo any other edit of the same place."""
         files = _places("--patch-from", self.patch_from, "=dog.jpg")
         prompts = _places("--patch-text", self.patch_text, "=A prompt")
@@ -98,7 +98,7 @@ class Aim:
         ),
     ] = None
 
-    def read(self) -> _steering.Target | None:
+    def read(self) -> steering.Target | None:
         texts = self.targets or []
         if found := next(filter(None, (_CHANNEL.fullmatch(t) for t in texts if not t.startswith("label="))), None):
             if len(texts) > 1:
@@ -115,5 +115,5 @@ class Steering:
     edits: Edits
     stop_after: StopAfter = None
 
-    def keywords(self) -> _steering.Steering:
+    def keywords(self) -> steering.Steering:
         return {"stop_after": self.stop_after, "target": self.aim.read(), "edits": self.edits.read()}

@@ -46,7 +46,7 @@ def watch(
     with ExitStack() as stack:
         events = None
         if tensorboard:
-            from layerscope._tensorboard import EventLog
+            from layerscope.live.tensorboard import EventLog
 
             events = stack.enter_context(closing(EventLog(tensorboard.expanduser())))
         scope = stack.enter_context(ls.connect(remote.address or _ATTACHED))

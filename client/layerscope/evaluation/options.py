@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from layerscope._steering import Steering
+from layerscope.why.steering import Steering
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from layerscope._watch import Step
 from layerscope.errors import Unavailable
+from layerscope.live.watch import Step
 from layerscope.views.grid import Grid
 from layerscope.views.stats import Stats
 

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from layerscope import _requests
 from layerscope._channel import Channel
-from layerscope._explain import ARRAY_SUFFIXES, QuestionOptions, write_question
 from layerscope._inspection import Inspection
 from layerscope._probes import selector_items
 from layerscope.errors import InvalidInput
@@ -19,6 +18,7 @@ from layerscope.views.files import StrPath
 from layerscope.views.grid import FORMATS, Grid
 from layerscope.views.subject import Patches
 from layerscope.views.text import count_text, printable
+from layerscope.why.explain import ARRAY_SUFFIXES, QuestionOptions, write_question
 from layerscope.wire.options import encode_options
 
 _ROLLOUT = "rollout"

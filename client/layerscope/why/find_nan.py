@@ -6,7 +6,6 @@ from typing import Any, TypedDict
 import numpy as np
 
 from layerscope._channel import Channel
-from layerscope._findings import Finding, ask, check_options, source_text, table_lines
 from layerscope._inputs import InputWriter
 from layerscope._requests import seal
 from layerscope.errors import InvalidInput
@@ -15,6 +14,7 @@ from layerscope.v1 import diagnose_pb2, service_pb2
 from layerscope.views.grid import Format, Grid
 from layerscope.views.stats import Stats
 from layerscope.views.text import count_text, number_text, printable, shape_text
+from layerscope.why.findings import Finding, ask, check_options, source_text, table_lines
 from layerscope.wire.values import decode_stats
 
 _SENTENCES = {

@@ -9,11 +9,9 @@ from typing import Any
 
 from layerscope._assembler import decode_origin
 from layerscope._channel import Channel
-from layerscope._findings import Finding, ask, check_options, source_text, table_lines
 from layerscope._inputs import InputWriter
 from layerscope._probes import selector_items
 from layerscope._requests import seal
-from layerscope._steering import Edit, write_steering
 from layerscope.errors import InvalidInput
 from layerscope.options import Reduction, Selector
 from layerscope.results import Origin
@@ -21,6 +19,8 @@ from layerscope.v1 import diagnose_pb2, service_pb2
 from layerscope.views import notebook
 from layerscope.views.grid import Format, Grid
 from layerscope.views.text import number_text, printable, shape_text
+from layerscope.why.findings import Finding, ask, check_options, source_text, table_lines
+from layerscope.why.steering import Edit, write_steering
 from layerscope.wire.options import encode_options
 
 

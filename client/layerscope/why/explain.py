@@ -12,13 +12,13 @@ from layerscope import _requests
 from layerscope._channel import Channel
 from layerscope._inputs import InputWriter
 from layerscope._inspection import Inspection
-from layerscope._steering import Edit, Target, write_steering
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.results import Origin, Results
 from layerscope.v1 import explain_pb2, service_pb2
 from layerscope.views.files import StrPath
 from layerscope.views.grid import Grid, picture_format
 from layerscope.views.text import printable, shape_text
+from layerscope.why.steering import Edit, Target, write_steering
 from layerscope.wire.options import encode_options
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
