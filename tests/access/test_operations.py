@@ -20,7 +20,7 @@ from layerscope.cli.serve_flags import read_amount
 from layerscope.limits import Limits, flag
 from layerscope.listening import Listening
 from layerscope.v1 import service_pb2
-from layerscope.views import encoding
+from layerscope.views.raster import encoding
 from layerscope_server import entry, residency
 from tests.access.calling import LAYERSCOPE, health, listening_address, running, until
 from tests.toys import Apply, chain

@@ -11,7 +11,7 @@ from layerscope.evaluation.parcels import Parcel
 from layerscope.runs import open_run
 from layerscope.runs.store import Store
 from layerscope.v1.evaluate_pb2 import EvaluateRequest
-from layerscope.views.top import ranked_rows
+from layerscope.views.dataset.top import ranked_rows
 
 
 def fetch_thumbnails(job: Job, store: Store) -> dict[int, bytes]:

@@ -64,7 +64,7 @@ def build_report(
 
 
 def _evenly(items: Sequence[T]) -> list[T]:
-    from layerscope.views.resample import evenly
+    from layerscope.views.raster.resample import evenly
 
     return [items[place] for place in evenly(len(items), _MOST_PICTURES)]
 

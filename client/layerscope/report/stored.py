@@ -10,14 +10,14 @@ from layerscope.report.contents import SHEET_WIDTH, Report, Scores
 from layerscope.views.text import count_text
 
 if TYPE_CHECKING:
-    from layerscope.views.confusion import Confusion
+    from layerscope.views.dataset.confusion import Confusion
 
 _MOST_SHEETS = 24
 
 
 def build_run_report(run: ls.Run) -> Report:
     """Needs no server. Where two probes measured one layer, the first is shown."""
-    from layerscope.views.resample import evenly
+    from layerscope.views.raster.resample import evenly
 
     stats: dict[str, ls.Stats] = {}
     for probe in sorted({probe for probe, _ in run.names("stats")}):

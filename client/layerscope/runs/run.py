@@ -18,9 +18,9 @@ from layerscope.views.text import count_text, printable
 if TYPE_CHECKING:
     from layerscope.runs.lazy import LazyTensor
     from layerscope.runs.reader import Reader
-    from layerscope.views.confusion import Confusion
-    from layerscope.views.top import Top
-    from layerscope.views.totals import ChannelStats
+    from layerscope.views.dataset.confusion import Confusion
+    from layerscope.views.dataset.top import Top
+    from layerscope.views.dataset.totals import ChannelStats
 
 _MOST_CONFUSED = 5000
 
@@ -121,7 +121,7 @@ class Run:
     @cached_property
     def confusion(self) -> "Confusion | None":
         """None without `targets`, or where more than 5,000 classes occur."""
-        from layerscope.views.confusion import Confusion
+        from layerscope.views.dataset.confusion import Confusion
 
         if self.targets is None or self.predictions is None:
             return None
@@ -152,7 +152,7 @@ class Run:
 
     def statistics(self, *, probe: int | None = None) -> Results[Stats]:
         """As `stats`, of one probe."""
-        from layerscope.views.totals import layer_stats
+        from layerscope.views.dataset.totals import layer_stats
 
         names = [name for index, name in self.names("stats") if probe in (None, index)]
         keys = {name: self._key("stats", name, probe) for name in names}
@@ -170,7 +170,7 @@ class Run:
 
     def channels(self, name: str, *, probe: int | None = None) -> "ChannelStats":
         """The statistics of each channel of a layer that `ls.stats` measured."""
-        from layerscope.views.totals import channel_stats
+        from layerscope.views.dataset.totals import channel_stats
 
         key = self._key("stats", name, probe)
         if "C" not in self._manifest.aggregates[key]:
@@ -179,7 +179,7 @@ class Run:
 
     def top(self, name: str, *, probe: int | None = None) -> "Top":
         """The samples that excite each channel most, of a layer that `ls.top` ranked."""
-        from layerscope.views.top import Top, ranked_rows
+        from layerscope.views.dataset.top import Top, ranked_rows
 
         top = self._reader.totals[self._key("top", name, probe)]
         rows = ranked_rows(top)

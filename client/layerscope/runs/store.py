@@ -29,7 +29,7 @@ from layerscope.runs.manifest import (
     read_shard_list,
     read_totals,
 )
-from layerscope.views.totals import Arrays
+from layerscope.views.dataset.totals import Arrays
 
 _TEMPORARY = ".writing"
 _OURS = re.compile(r"(shards/\d+|totals-\d+|pictures)\.safetensors")

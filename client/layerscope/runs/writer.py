@@ -9,8 +9,8 @@ from typing import Self
 
 from layerscope.runs.shards import Rows, describe_columns, encode_shard
 from layerscope.runs.store import Store
-from layerscope.views.top import merge_top
-from layerscope.views.totals import Arrays, merge_totals
+from layerscope.views.dataset.top import merge_top
+from layerscope.views.dataset.totals import Arrays, merge_totals
 
 SHARD_BYTES = 32 << 20
 SHARD_SECONDS = 5.0

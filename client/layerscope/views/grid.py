@@ -74,7 +74,7 @@ class Grid:
         """The picture as a file of this format."""
         if format == self.format:
             return self.data
-        from layerscope.views.encoding import encode
+        from layerscope.views.raster.encoding import encode
 
         return encode(np.asarray(self.image), format)
 

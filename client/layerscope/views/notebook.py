@@ -61,7 +61,7 @@ def _gallery(grids: Mapping[str, Grid]) -> str:
 
 
 def _shrunk(grid: Grid, side: int, format: str) -> bytes:
-    from layerscope.views.encoding import encode
+    from layerscope.views.raster.encoding import encode
 
     image = grid.image
     image.thumbnail((side, side))

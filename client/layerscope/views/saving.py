@@ -58,7 +58,7 @@ def _save_grids(grids: Mapping[str, Grid], path: StrPath, untrained: bool) -> li
     if suffix != _FOLDER and len(grids) == 1:
         return [grid.save(path) for grid in grids.values()]
     if all(grid.style == "standardized" for grid in grids.values()):
-        from layerscope.views.contact import contact_sheet, save_channels
+        from layerscope.views.network.contact import contact_sheet, save_channels
 
         if suffix == _FOLDER:
             return save_channels(grids, Path(path), untrained)

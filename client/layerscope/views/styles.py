@@ -9,19 +9,19 @@ import numpy as np
 
 from layerscope.errors import InvalidInput, LimitExceeded
 from layerscope.options import GridOptions
-from layerscope.views.canvas import Canvas
-from layerscope.views.classic import draw_classic
-from layerscope.views.colours import CMAPS
-from layerscope.views.default import draw_default
-from layerscope.views.encoding import MAX_SIDE
-from layerscope.views.form import Form, arrange
+from layerscope.views.figure.form import Form, arrange
+from layerscope.views.figure.page import Figure, Heading, publish
 from layerscope.views.grid import Grid
-from layerscope.views.histogram import draw_many, draw_one
-from layerscope.views.overlay import draw_overlay
-from layerscope.views.overview import Panel, draw_sheet, make_panel
-from layerscope.views.page import Figure, Heading, publish
-from layerscope.views.pca import draw_pca
-from layerscope.views.profile import draw_depth
+from layerscope.views.layer.classic import draw_classic
+from layerscope.views.layer.default import draw_default
+from layerscope.views.layer.overlay import draw_overlay
+from layerscope.views.layer.pca import draw_pca
+from layerscope.views.network.histogram import draw_many, draw_one
+from layerscope.views.network.overview import Panel, draw_sheet, make_panel
+from layerscope.views.network.profile import draw_depth
+from layerscope.views.raster.canvas import Canvas
+from layerscope.views.raster.colours import CMAPS
+from layerscope.views.raster.encoding import MAX_SIDE
 from layerscope.views.stats import Stats
 from layerscope.views.subject import Subject
 

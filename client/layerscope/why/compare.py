@@ -101,8 +101,8 @@ class Comparison(Finding, Mapping[str, Difference]):
 
     def picture(self, format: Format = "png") -> Grid:
         """The relative error by depth."""
-        from layerscope.views.errors import Bar, draw_errors
-        from layerscope.views.page import Heading
+        from layerscope.views.figure.page import Heading
+        from layerscope.views.network.errors import Bar, draw_errors
 
         bars = [Bar(row.name, row.relative, row.diverges, row.status) for row in self.values()]
         return draw_errors(Heading("compare", self._sides), bars, self.tolerance, f"{self.verdict}.", format)

@@ -86,8 +86,8 @@ class NanReport(Finding):
 
     def picture(self, format: Format = "png") -> Grid:
         """Histograms of what went in and what came out."""
-        from layerscope.views.histogram import draw_many
-        from layerscope.views.page import Heading, publish
+        from layerscope.views.figure.page import Heading, publish
+        from layerscope.views.network.histogram import draw_many
 
         with np.errstate(all="ignore"):
             figure = draw_many(self._tensors, {"columns": min(3, len(self._tensors) or 1)})[1]

@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image
 
 from layerscope.v1 import result_pb2
-from layerscope.views.encoding import encode
-from layerscope.views.top import THUMBNAIL
+from layerscope.views.dataset.top import THUMBNAIL
+from layerscope.views.raster.encoding import encode
 from layerscope_models.image_recipe import true_colours
 from layerscope_server.capture.resident import Resident
 from layerscope_server.evaluation.reading import Ready

@@ -8,7 +8,7 @@ import torch
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.options import GridOptions
 from layerscope.v1 import explain_pb2, service_pb2
-from layerscope.views.heads import Heads, draw_heads
+from layerscope.views.why.heads import Heads, draw_heads
 from layerscope_server.capture.attention import ATTENTION
 from layerscope_server.capture.tree import Tree
 from layerscope_server.catalogue import Catalogue

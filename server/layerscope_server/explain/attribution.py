@@ -6,7 +6,7 @@ import torch
 
 from layerscope.errors import InvalidInput, LimitExceeded
 from layerscope.v1 import explain_pb2, service_pb2
-from layerscope.views.explanation import Evidence, draw_explanation
+from layerscope.views.why.explanation import Evidence, draw_explanation
 from layerscope_models.prediction import classify
 from layerscope_server.capture.passes import Pass
 from layerscope_server.catalogue import Catalogue

@@ -9,7 +9,7 @@ from safetensors.numpy import save
 
 from layerscope.errors import InvalidInput
 from layerscope.v1 import result_pb2
-from layerscope.views.totals import Arrays
+from layerscope.views.dataset.totals import Arrays
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named, dense
 from layerscope_server.probes.base import BaseProbe, Order

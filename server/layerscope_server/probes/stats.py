@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from layerscope.errors import InvalidInput
+from layerscope.views.dataset.totals import DEFAULT_BINS
 from layerscope.views.stats import Stats
-from layerscope.views.totals import DEFAULT_BINS
 from layerscope.wire.values import encode_stats
 from layerscope_server.named import Named
 from layerscope_server.probes.base import BaseProbe, Order

@@ -1,11 +1,11 @@
-"""For each channel, the samples of one batch that excite it most. `layerscope.views.top` merges them."""
+"""For each channel, the samples of one batch that excite it most. `layerscope.views.dataset.top` merges them."""
 
 import math
 
 import numpy as np
 
 from layerscope.errors import InvalidInput
-from layerscope.views.totals import Arrays
+from layerscope.views.dataset.totals import Arrays
 from layerscope_server.named import Named
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.mergeable import MergeableProbe

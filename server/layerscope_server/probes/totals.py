@@ -1,4 +1,4 @@
-"""One batch's share of a data set's statistics, on the tensor's device. `layerscope.views.totals` merges them."""
+"""One batch's share of a data set's statistics, on the tensor's device. `layerscope.views.dataset.totals` merges them."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from layerscope.errors import InvalidInput
-from layerscope.views.totals import DEFAULT_BINS, Arrays, cell_count
+from layerscope.views.dataset.totals import DEFAULT_BINS, Arrays, cell_count
 from layerscope.wire.dtypes import tensor_type
 from layerscope_server.named import Named, dtype_text
 from layerscope_server.probes.base import Order

@@ -11,7 +11,7 @@ from layerscope.cli.digit import as_mnist
 
 def photo(digit, *, light=0.9, size=150):
     """Ink off the centre of grainy paper, with a shadow, a speck and the edge of a table."""
-    font = ImageFont.truetype(files("layerscope.views") / "fonts" / "DejaVuSans.ttf", size)
+    font = ImageFont.truetype(files("layerscope.views.raster") / "fonts" / "DejaVuSans.ttf", size)
     image = Image.new("L", (512, 384), 255)
     pen = ImageDraw.Draw(image)
     pen.text((310, 170), str(digit), 60, font, anchor="mm")

@@ -11,7 +11,7 @@ from torch import nn
 import layerscope as ls
 from layerscope.cli.digit import drawn_digit
 from layerscope.report import Report, build_report
-from layerscope.views.encoding import encode
+from layerscope.views.raster.encoding import encode
 from tests.models import tiny
 
 ROW = np.ones((1, 2), np.float32)

@@ -3,8 +3,8 @@
 import matplotlib
 import numpy as np
 
-from layerscope.views import lettering
-from layerscope.views.colours import true_colours
+from layerscope.views.raster import lettering
+from layerscope.views.raster.colours import true_colours
 
 NAN, INF, DEAD = (0, 255, 0), (255, 0, 255), (213, 216, 220)
 HOSTILE = [

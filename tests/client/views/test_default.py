@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 import layerscope as ls
-from layerscope.views import lettering, styles
+from layerscope.views import styles
+from layerscope.views.raster import lettering
 from layerscope.views.subject import Patches, Subject
 from tests.client.views.reading import DEAD, INF, NAN, cells, crops, has, says, shares, states
 

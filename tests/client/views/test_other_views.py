@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import layerscope as ls
-from layerscope.views import lettering, styles
+from layerscope.views import styles
+from layerscope.views.raster import lettering
 from layerscope.views.subject import Subject
 from tests.client.views.reading import NAN, cells, crops, has, says, states
 

@@ -1,0 +1,1 @@
+"""What is merged over the batches of a data set, and its pictures."""

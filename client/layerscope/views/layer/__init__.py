@@ -1,0 +1,1 @@
+"""Pictures of one tensor's values. `default` picks the figure that fits the tensor."""

@@ -1,0 +1,1 @@
+"""Sheets that set many layers side by side, and the histogram of one."""

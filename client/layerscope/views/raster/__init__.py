@@ -1,0 +1,1 @@
+"""Pixels, letters and picture files. Nothing here knows what a tensor is."""

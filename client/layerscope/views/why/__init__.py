@@ -1,0 +1,1 @@
+"""Attributions and attention, laid over the input that they are about."""
