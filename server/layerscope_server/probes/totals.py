@@ -1,4 +1,4 @@
-"""One batch's share of a data set's statistics, on the tensor's device. `layerscope.views.dataset.totals` merges them."""
+"""One batch's share of a data set's statistics, on the tensor's device. `layerscope.views.dataset` merges them."""
 
 import math
 
