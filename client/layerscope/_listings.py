@@ -34,6 +34,7 @@ class ModelInfo:
     state: str
     bytes: int
     error: str
+    takes: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ def _info(slot: Slot) -> service_pb2.ModelInfo:
         )
     resident = copy.resident
     loaded, (device, dtype) = resident.loaded, resident.placement
+    recipes = {"images": loaded.image, "prompts": loaded.text, "sounds": loaded.sound}
     return service_pb2.ModelInfo(
         name=slot.name,
         spec=loaded.spec,
@@ -37,7 +38,8 @@ def _info(slot: Slot) -> service_pb2.ModelInfo:
         device=", ".join(map(str, copy.bytes)) if len(copy.bytes) > 1 else str(device),
         dtype=dtype_text(dtype) if dtype else "",
         params=count_params(loaded.module),
-        recipe="; ".join(str(recipe) for recipe in (loaded.image, loaded.text, loaded.sound) if recipe),
+        recipe="; ".join(str(recipe) for recipe in recipes.values() if recipe),
+        takes=[kind for kind, recipe in recipes.items() if recipe],
         classes=len(loaded.labels or ()),
     )
 

@@ -179,6 +179,7 @@ class ModelInfo(google.protobuf.message.Message):
     STATE_FIELD_NUMBER: builtins.int
     BYTES_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    TAKES_FIELD_NUMBER: builtins.int
     name: builtins.str
     spec: builtins.str
     """What the operator asked for, such as "torchvision:resnet50"."""
@@ -201,6 +202,10 @@ class ModelInfo(google.protobuf.message.Message):
     """The memory of its parameters and buffers."""
     error: builtins.str
     """Why the latest load failed, if it did."""
+    @property
+    def takes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Which of "images", "prompts" and "sounds" it has a recipe for. Every model takes arrays."""
+
     def __init__(
         self,
         *,
@@ -216,8 +221,9 @@ class ModelInfo(google.protobuf.message.Message):
         state: builtins.str = ...,
         bytes: builtins.int = ...,
         error: builtins.str = ...,
+        takes: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["bytes", b"bytes", "classes", b"classes", "device", b"device", "dtype", b"dtype", "error", b"error", "name", b"name", "params", b"params", "recipe", b"recipe", "spec", b"spec", "state", b"state", "untrained", b"untrained", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bytes", b"bytes", "classes", b"classes", "device", b"device", "dtype", b"dtype", "error", b"error", "name", b"name", "params", b"params", "recipe", b"recipe", "spec", b"spec", "state", b"state", "takes", b"takes", "untrained", b"untrained", "weights", b"weights"]) -> None: ...
 
 global___ModelInfo = ModelInfo
 

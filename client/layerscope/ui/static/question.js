@@ -5,8 +5,9 @@ const visit = String(Math.random());
 export function takes(model) {
   // A model that is not loaded yet has not said.
   if (model.state !== "ready") return { images: true, prompts: true };
-  const prompts = model.recipe.includes("padded on the");
-  return { prompts, images: !prompts || model.recipe.includes(";") };
+  const prompts = model.takes.includes("prompts");
+  // With no recipe for either, a dropped image gets the server's word on how to state one.
+  return { prompts, images: !prompts || model.takes.includes("images") };
 }
 
 /** Nothing, until there is an input. A channel that is switched off is `CHANNEL:LAYER` in the address. */
