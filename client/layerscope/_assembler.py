@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -16,11 +15,8 @@ from layerscope.errors import Error, InvalidInput, LimitExceeded, Unavailable
 from layerscope.results import Origin, Result, Results
 from layerscope.v1 import evaluate_pb2, part_pb2, result_pb2, tensor_pb2, watch_pb2
 from layerscope.wire.dtypes import dtype_name, numpy_dtype
-from layerscope.wire.frames import read_parts
+from layerscope.wire.payloads import Joiner, Payload
 from layerscope.wire.values import decode_grid, decode_stats
-
-if TYPE_CHECKING:
-    from layerscope.wire.packing import Unpacker
 
 _NO_ORIGIN = Origin()
 Mark = evaluate_pb2.BatchMark | watch_pb2.StepMark
@@ -34,7 +30,7 @@ def cut_short() -> Unavailable:
     return Unavailable("the stream ended before its last message; check that the server is still up, and call again")
 
 
-def _array(kind: tensor_pb2.TensorType, payload: NDArray[np.uint8]) -> NDArray[Any]:
+def _array(kind: tensor_pb2.TensorType, payload: Payload) -> NDArray[Any]:
     dtype, shape = numpy_dtype(dtype_name(kind.dtype)), kind.shape[:]
     if math.prod(shape) * dtype.itemsize != len(payload):
         raise ValueError("a tensor's size does not fit its shape")
@@ -46,9 +42,7 @@ class Assembler:
         self.origin: Origin | None = None
         self.tokens: list[list[str]] = []
         self._mask: list[list[bool]] = []
-        self._open: result_pb2.Result | None = None
-        self._payload = np.empty(0, np.uint8)
-        self._filled = 0
+        self._joiner = Joiner(lambda result: take_buffer(result.size))
         self._labels = b""
         self._ended = False
 
@@ -56,22 +50,16 @@ class Assembler:
     def mask(self) -> NDArray[np.bool_] | None:
         return np.array(self._mask, np.bool_) if self._mask else None
 
-    @cached_property
-    def _unpacker(self) -> "Unpacker":
-        from layerscope.wire.packing import Unpacker
-
-        return Unpacker()
-
     def feed(self, message: bytes) -> Iterator[Result | Mark]:
         """The results that `message` completes, and the marks between batches or steps."""
         try:
-            for part in read_parts(message):
-                if (mark := self._take(part)) is not None:
-                    yield mark
-                if self._open is not None and self._filled == len(self._payload):
-                    head, self._open = self._open, None
-                    if (value := self._value(head, self._payload)) is not None:
+            for part in self._joiner.feed(message):
+                if isinstance(part, tuple):
+                    head, payload = part
+                    if (value := self._value(head, payload)) is not None:
                         yield Result(head.name, head.probe, value, head.layout)
+                elif (mark := self._note(part)) is not None:
+                    yield mark
         except MemoryError:
             raise LimitExceeded("a result is too large for this computer's memory; pool it, or select less") from None
         except (DecodeError, ValueError, InvalidInput) as error:
@@ -95,21 +83,8 @@ class Assembler:
             values[result.name], layouts[result.name] = result.value, result.layout
         return Results(values, layouts, self.origin or Origin(), self.tokens or None, self.mask)
 
-    def _take(self, part: part_pb2.Part | memoryview) -> Mark | None:
-        if not isinstance(part, memoryview) and part.HasField("packed"):
-            part = self._unpacker.unpack(part.packed)
-        if isinstance(part, memoryview):
-            end = self._filled + len(part)
-            if end > len(self._payload):
-                raise ValueError("data runs past the end of its result")
-            self._payload.data[self._filled : end] = part
-            self._filled = end
-            return None
-        if self._open is not None:
-            raise ValueError(f"{self._open.name!r} is incomplete")
+    def _note(self, part: part_pb2.Part) -> Mark | None:
         match part.WhichOneof("kind"):
-            case "result":
-                self._open, self._payload, self._filled = part.result, take_buffer(part.result.size), 0
             case "start":
                 self.origin = decode_origin(part.start)
             case "prompt":
@@ -125,7 +100,7 @@ class Assembler:
                 return part.step
         return None
 
-    def _value(self, head: result_pb2.Result, payload: NDArray[np.uint8]) -> Any:
+    def _value(self, head: result_pb2.Result, payload: Payload) -> Any:
         origin = self.origin or _NO_ORIGIN
         match head.WhichOneof("value"):
             case "tensor":

@@ -7,25 +7,27 @@ import numpy as np
 from layerscope.errors import InvalidInput
 from layerscope.v1 import probe_pb2, result_pb2, steering_pb2
 from layerscope.v1 import service_pb2 as pb
-from layerscope.wire.frames import read_parts
+from layerscope.wire.payloads import Joiner, Payload, Whole
 
 Inspect = Callable[[pb.InspectRequest], Iterable[bytes]]
-_Results = dict[str, tuple[result_pb2.Result, bytearray]]
+_Results = dict[str, Whole]
 
 
 def gather(
     messages: Iterable[bytes], admit: Callable[[result_pb2.Result], None] = lambda _: None
 ) -> tuple[result_pb2.Start, _Results]:
     """Each result with its payload, by name. `admit` sees it before the payload is read, and may raise."""
-    start, payload = result_pb2.Start(), bytearray()
+
+    def allocate(result: result_pb2.Result) -> Payload:
+        admit(result)
+        return np.empty(result.size, np.uint8)
+
+    start, joiner = result_pb2.Start(), Joiner(allocate)
     results: _Results = {}
     for message in messages:
-        for part in read_parts(message):
-            if isinstance(part, memoryview):
-                payload += part
-            elif part.HasField("result"):
-                admit(part.result)
-                results[part.result.name] = part.result, (payload := bytearray())
+        for part in joiner.feed(message):
+            if isinstance(part, tuple):
+                results[part[0].name] = part
             elif part.HasField("start"):
                 start = part.start
     return start, results
@@ -45,7 +47,7 @@ def predict(request: pb.PredictRequest, inspect: Inspect) -> pb.PredictResponse:
     labels = result_pb2.Labels.FromString(bytes(results["labels"][1])).labels
     head, payload = results["prediction"]
     response = pb.PredictResponse(start=start, activation=head.prediction.activation)
-    for row in np.frombuffer(payload, np.float32).reshape(head.prediction.probabilities.shape):
+    for row in payload.view(np.float32).reshape(head.prediction.probabilities.shape):
         classes = response.samples.add().classes
         for index in np.argsort(-row, kind="stable")[: request.top if request.HasField("top") else 5].tolist():
             classes.add(index=index, label=labels[index] if index < len(labels) else str(index), probability=row[index])

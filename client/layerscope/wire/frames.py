@@ -5,6 +5,7 @@ protobuf copies a bytes field twice on each end, which halves the throughput. A 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from google.protobuf.message import DecodeError
 
@@ -25,8 +26,14 @@ def _header(length: int) -> bytes:
     return bytes(header)
 
 
-def _pieces(data: memoryview) -> Iterator[memoryview]:
-    return (data[start : start + MESSAGE_BYTES] for start in range(0, len(data), MESSAGE_BYTES))
+@lru_cache(maxsize=1024)
+def _data_header(length: int) -> bytes:
+    inner = _header(length)
+    return _header(len(inner) + length) + inner
+
+
+def _pieces(data: memoryview) -> list[memoryview]:
+    return [data[start : start + MESSAGE_BYTES] for start in range(0, len(data), MESSAGE_BYTES)]
 
 
 def part_frame(part: Part) -> bytes:
@@ -37,8 +44,7 @@ def part_frame(part: Part) -> bytes:
 def result_frames(head: bytes, payload: memoryview) -> Iterator[bytes]:
     """Copies `payload` into frames, the first of which begins with the frame `head`."""
     for piece in _pieces(payload):
-        inner = _header(len(piece))
-        yield b"".join((head, _header(len(inner) + len(piece)), inner, piece))
+        yield b"".join((head, _data_header(len(piece)), piece))
         head = b""
     if head:
         yield head
@@ -48,28 +54,28 @@ def upload_messages(data: memoryview) -> Iterator[bytes]:
     return (b"".join((_header(len(piece)), piece)) for piece in _pieces(data))
 
 
-def _field(message: memoryview, at: int) -> tuple[int, int]:
+def _field(message: bytes, at: int, end: int) -> tuple[int, int]:
     """Where the contents of the length-delimited field whose tag is at `at` begin and end."""
-    length = 0
-    for count, byte in enumerate(message[at + 1 : at + 6]):
-        length |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            start = at + count + 2
-            if start + length <= len(message):
-                return start, start + length
+    length = shift = 0
+    while (at := at + 1) < end and shift < 32:
+        length |= (message[at] & 0x7F) << shift
+        shift += 7
+        if message[at] < 0x80:
+            if at + length < end:
+                return at + 1, at + 1 + length
             break
     raise DecodeError("a field runs past the end of its message")
 
 
 def read_parts(message: bytes) -> Iterator[Part | memoryview]:
     """The parts of an `InspectResponse`, with each `data` part as a view of the message."""
-    view, at = memoryview(message), 0
-    while at < len(view):
-        if view[at] != _FIELD_ONE:
+    view, at, end = memoryview(message), 0, len(message)
+    while at < end:
+        if message[at] != _FIELD_ONE:
             raise DecodeError("a response holds something other than parts")
-        start, at = _field(view, at)
-        if start < at and view[start] == _FIELD_ONE:
-            first, last = _field(view[:at], start)
+        start, at = _field(message, at, end)
+        if start < at and message[start] == _FIELD_ONE:
+            first, last = _field(message, start, at)
             yield view[first:last]
         else:
             yield Part.FromString(message[start:at])
