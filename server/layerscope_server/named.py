@@ -23,6 +23,8 @@ class Named:
     """Where `layout` is incomplete or in doubt: finds a better one, which may take a probing pass."""
     mask: torch.Tensor | None = None
     """Samples × tokens, False at padding, for a token axis of that length."""
+    key_mask: torch.Tensor | None = None
+    """The same for the tokens that are attended to, should it be an attention map."""
     tokens: Sequence[Sequence[str | None]] | None = None
     labels: Sequence[str] | None = None
     """The model's class labels, for a tensor that may hold its scores."""

@@ -134,8 +134,8 @@ def _entry(each: Answered, job: Job) -> Entry:
         elif views[result.probe] != "tensors":
             aggregates[key] = result.layout, load(result.value.tobytes())
         else:
-            mask = columns.get(key)  # Of two results with one name, the first is the second's mask.
-            columns[key] = Column(result.value, result.layout, load(mask.values.tobytes())["mask"] if mask else None)
+            masks = columns.get(key)  # Of two results with one name, the first holds the second's masks.
+            columns[key] = Column(result.value, result.layout, load(masks.values.tobytes()) if masks else {})
     names = each.labels if isinstance(each.labels, list) else None
     rows = Rows(each.ids, names, each.unreadable, columns if each.ids else {})
     return Entry(rows, aggregates, each.end, each.answer.parcel.digest, each.answer.done.classes)

@@ -1,8 +1,8 @@
 """A shard: a stretch of samples as one safetensors file."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,15 +21,18 @@ class Column:
 
     values: NDArray[Any]
     layout: str
-    mask: NDArray[np.bool_] | None = None
+    masks: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
+    """Samples × tokens, False at padding: `mask` for the axis `T`, and `key_mask` for `X`."""
 
     def pieces(self) -> list[NDArray[Any]]:
         """With the samples first and no padding: the whole batch, or where that cannot be, each sample."""
         values = np.moveaxis(self.values, self.layout.index("N"), 0)
-        if self.mask is None or self.mask.all():
-            return [values]
-        axis = self.layout.replace("N", "").index("T") + 1
-        return [values[row : row + 1].compress(real, axis) for row, real in enumerate(self.mask)]
+        padded = {key: mask for key, mask in self.masks.items() if not mask.all()}
+        pieces = np.split(values, len(values)) if padded else [values]
+        for key, mask in padded.items():
+            axis = self.layout.replace("N", "").index("T" if key == "mask" else "X") + 1
+            pieces = [piece.compress(real, axis) for piece, real in zip(pieces, mask, strict=True)]
+        return pieces
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,8 @@ class Evaluation(google.protobuf.message.Message):
     be joined across batches. Grids and Reduction.samples are refused, and
 
     - each tensor has an N axis. One with padding is preceded by an `aggregate` of the same name
-      that holds `mask`: bool, samples × tokens, false at padding.
+      that holds `mask`: bool, samples × tokens, false at padding. For an attention map, `key_mask`
+      is the same for its X axis; either may come alone.
     - stats and top probes give an `aggregate`, without the padding.
 
     The payload of an `aggregate` is a safetensors file. docs/run-format.md lists its arrays.

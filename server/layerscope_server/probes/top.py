@@ -22,13 +22,14 @@ class TopProbe(MergeableProbe):
             raise InvalidInput(f"k={self._k} is out of range; use 1 to {_MOST_K:,}, or store the pooled tensor")
 
     def take(self, named: Named) -> None:
-        reduced, k, samples = self.reduced(named), self._k, self.samples
+        padded, k, samples = self.reduce(named), self._k, self.samples
+        reduced = padded.reduced
         axes = [self.sample_axis(reduced, "top")]
         if "C" in reduced.axes:
             axes.insert(0, reduced.axes.index("C"))
         elif "?" in reduced.axes:
             raise reduced.refusal("top", "it is not known which axis holds the channels")
-        values, _ = self.without_padding(reduced, "top")
+        values, _ = self.without_padding(padded, "top")
         if not values.numel():
             raise reduced.refusal("top", "it is empty")
         values = values.nan_to_num(-math.inf, math.inf, -math.inf).movedim(axes, list(range(len(axes))))

@@ -74,9 +74,10 @@ class TotalsProbe(MergeableProbe):
             raise InvalidInput("bins=0 leaves no histogram; use 1 or more")
 
     def take(self, named: Named) -> None:
-        reduced = self.reduced(named)
+        padded = self.reduce(named)
+        reduced = padded.reduced
         kind, bins = tensor_type(dtype_text(reduced.tensor.dtype), reduced.tensor.shape), self._bins
-        values, padding = self.without_padding(reduced, "leaving out the padding")
+        values, padding = self.without_padding(padded, "leaving out the padding")
         if not values.numel():
             values, padding = values.new_full((1, 1), math.nan), 1
         elif "C" in reduced.axes:
@@ -88,12 +89,12 @@ class TotalsProbe(MergeableProbe):
         clean = values.is_cpu and bool(values.sum().isfinite())
         rows = _combined(torch.stack([_moments(block, clean=clean) for block in blocks]))
         moments, cells = to_host(rows), to_host(_histogram(blocks, rows, cell_count(bins), clean=clean))
-        padded, size = to_host(torch.as_tensor(padding)), values.numel()
+        fetch_padding, size = to_host(torch.as_tensor(padding)), values.numel()
         module_type = np.array(list(named.type.encode()), np.uint8)
 
         def arrays() -> Arrays:
             finite, low, high, mean, squares, zeros, nans = moments().numpy()
-            numbers, left_out = cells().numpy(), int(padded())
+            numbers, left_out = cells().numpy(), int(fetch_padding())
             filled = np.flatnonzero(numbers[2:])
             return {
                 "dtype": np.array(kind.dtype, np.int64),

@@ -17,6 +17,7 @@ from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named, Probe
 from layerscope_server.names import Found, tensor_name
 from layerscope_server.selectors import LayerSelector
+from layerscope_server.sources.padding import follow_padding
 from layerscope_server.transfer import to_host
 
 Changer = Callable[[Named, Call], torch.Tensor]
@@ -48,7 +49,7 @@ class Activations:
         self.tracker = make_tracker(resident, batch)
         self._tree = tree
         self._probes = probes
-        self._batch, self._mask = batch, batch.mask
+        self._padding = follow_padding(tree.root, batch)
         self._settler = settler
         self._labels = resident.loaded.labels
         self._tokens = _unpadded_tokens(batch)
@@ -58,11 +59,13 @@ class Activations:
         self._pixels = _pixels(resident, batch, pictured) if self._draws else None
 
     def enter(self, call: Call) -> None:
+        self._padding.enter(call)
         layouts = self.tracker.enter(call)
         if self._wants_inputs:
             self._offer(call, True, call.inputs, layouts)
 
     def leave(self, call: Call) -> None:
+        self._padding.leave(call)
         self._offer(call, False, call.outputs, self.tracker.leave(call))
 
     def _offer(self, call: Call, is_input: bool, found: Found, layouts: list[Layout]) -> None:
@@ -74,6 +77,7 @@ class Activations:
                 if applies and selector.selects(call, is_input, keys, name):
                     changed = change(self._named(site, is_input, name, tensor, layout), call)
                     if changed is not tensor:
+                        self._padding.replace(tensor, changed)
                         found[index], tensor, call.replaced = (keys, changed), changed, True
             for probe, selector in self._probes:
                 if selector.selects(call, is_input, keys, name):
@@ -82,7 +86,7 @@ class Activations:
     def _named(self, site: Site, is_input: bool, name: str, tensor: torch.Tensor, layout: Layout) -> Named:
         named = Named(name, tensor, layout, site.type, tokens=self._tokens, pixels=self._pixels)
         named.is_input = is_input and not site.path
-        named.mask = self._mask_for(name)
+        named.mask, named.key_mask = self._padding.masks(tensor)
         if self._draws and not is_input and site in self._head:
             named.labels = self._labels
         if self._settler and site.op != ATTENTION:
@@ -92,17 +96,6 @@ class Activations:
     @cached_property
     def _head(self) -> set[Site]:
         return _head(self._tree)
-
-    def _mask_for(self, name: str) -> torch.Tensor | None:
-        kwargs = self._batch.feed.kwargs
-        if "decoder_input_ids" not in kwargs or (name.startswith("@input") and "decoder" not in name):
-            return self._mask
-        # An encoder-decoder model has two token axes, which may be equally long.
-        cross = any(word in name for word in ("EncDecAttention.k", "EncDecAttention.v", "_attn.k_proj", "_attn.v_proj"))
-        if ("encoder" in name and "decoder" not in name) or (cross and "self_attn" not in name) or name == "shared":
-            return self._mask
-        given = kwargs.get("decoder_attention_mask")
-        return given != 0 if isinstance(given, torch.Tensor) else None
 
 
 def _unpadded_tokens(batch: Batch) -> list[list[str | None]] | None:
