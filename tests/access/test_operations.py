@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import layerscope as ls
 from layerscope import _seam
 from layerscope.cli import run
-from layerscope.cli.serve_flags import read_amount
+from layerscope.cli.flags.serving import read_amount
 from layerscope.limits import Limits, flag
 from layerscope.listening import Listening
 from layerscope.v1 import service_pb2

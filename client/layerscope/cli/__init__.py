@@ -1,69 +1,39 @@
-"""The command line. A new command is one function, listed in `COMMANDS`.
+"""The command line: `commands` do the work, `flags` read what they share, and the modules here print and save."""
 
-`--help` imports every command's module, so those import torch, Pillow, jinja2 and rich only where they use them.
-"""
-
+import importlib
+import inspect
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Annotated
 
 import typer
 
-from layerscope.cli import (
-    demo,
-    diagnose,
-    evaluate,
-    explain,
-    listings,
-    params,
-    predict,
-    probes,
-    report,
-    serve,
-    summary,
-    train,
-    ui,
-    watch,
-)
+from layerscope.cli.commands import COMMANDS
 from layerscope.cli.failures import plain_failures
-from layerscope.cli.flags import with_flags
 from layerscope.cli.tuning import keep_freed_memory, tune_process
 from layerscope.version import VERSION
 
-COMMANDS: tuple[Callable[..., None], ...] = (
-    demo.demo,
-    serve.serve,
-    listings.info,
-    listings.health,
-    listings.models,
-    listings.layers,
-    listings.checkpoints,
-    summary.summary,
-    predict.predict,
-    probes.activations,
-    probes.grids,
-    probes.stats,
-    params.params,
-    report.report,
-    evaluate.evaluate,
-    watch.watch,
-    explain.explain,
-    explain.attention,
-    diagnose.compare,
-    diagnose.find_nan,
-    train.train,
-    ui.ui,
-)
 
-app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in COMMANDS:
+def build_app(wanted: Container[str] = COMMANDS) -> typer.Typer:
+    """Only the `wanted` commands are imported. The others are there for their line in the help."""
+    app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+    app.callback(invoke_without_command=True)(_root)
+    for name, command in COMMANDS.items():
+        function = _load(name) if name in wanted else lambda: None
+        app.command(name, help=f"{command.summary}\n\n{inspect.getdoc(function) or ''}".strip())(function)
+    return app
+
+
+def _load(name: str) -> Callable[..., None]:
+    from layerscope.cli.flags.groups import with_flags
+
+    module = importlib.import_module(f"layerscope.cli.commands.{COMMANDS[name].module}")
     # typer would take Ctrl-C and a closed pipe for itself, and say nothing.
-    app.command()(plain_failures()(with_flags(_command)))
+    return plain_failures()(with_flags(getattr(module, name.replace("-", "_"))))
 
 
-@app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
@@ -82,6 +52,8 @@ def run(args: Sequence[str]) -> int:
     """Runs one command line in this process, and returns its exit status."""
     try:
         with plain_failures():
+            # A shell that asks for completions gives its words in the environment.
+            app = build_app(COMMANDS if "_LAYERSCOPE_COMPLETE" in os.environ else args)
             status = typer.main.get_command(app).main(list(args), "layerscope", standalone_mode=False)
     except SystemExit as stop:
         status = stop.code

@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageShow
 from torch import nn
 
-from layerscope.cli import COMMANDS
+from layerscope.cli.commands import COMMANDS
 from layerscope.options import GridOptions, Reduction, StatsOptions
 
 CUSTOM = "net.py:Net --weights net.pth --image-size 32 --image-mean 0.5,0.4,0.3 --image-std 0.25"
@@ -33,7 +33,9 @@ def fed(*files):
 
 def test_version_and_help(cli):
     assert cli("--version").out.split() == ["layerscope", importlib.metadata.version("layerscope")]
-    assert all(command.__name__.replace("_", "-") in cli("").out for command in COMMANDS)
+    assert all(f"\n  {name} " in cli("").out for name in COMMANDS)
+    for name, command in COMMANDS.items():
+        assert f"{command.summary}\n" in cli(f"{name} --help").out
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_help_imports_nothing_heavy():
     )
     imported = {line.split("|")[-1].strip() for line in ran.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"torch", "PIL", "jinja2", "rich", "pydantic"}
+    assert not imported & {"torch", "numpy", "grpc", "PIL", "jinja2", "rich", "pydantic"}
 
 
 def test_completion():

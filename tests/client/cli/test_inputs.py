@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from layerscope.cli.inputs import Inputs
+from layerscope.cli.flags.inputs import Inputs
 from tests.models import tiny
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import layerscope as ls
 from layerscope.cli.flags import Layers, ModelName, Show
-from layerscope.cli.inputs import Inputs
+from layerscope.cli.flags.inputs import Inputs
+from layerscope.cli.flags.steering import Steering
+from layerscope.cli.flags.target import Target
 from layerscope.cli.outputs import ARRAYS, PICTURES, STATISTICS, check_output
 from layerscope.cli.results import ARRAY, GRID, STATS, Delivery, show_histograms
 from layerscope.cli.results import show as show_pictures
-from layerscope.cli.steering import Steering
-from layerscope.cli.target import Target
 from layerscope.cli.terminal import note
 from layerscope.options import GridOptions, Indices, Reduction, StatsOptions
 
@@ -40,10 +40,7 @@ class Pass:
 
 
 def activations(*, forward: Pass, delivery: Delivery, options: Reduction, target: Target) -> None:
-    """Fetch layers' outputs as arrays.
-
-    -o takes .npz, .safetensors, .npy for one array, or a folder of .npy files.
-    """
+    """-o takes .npz, .safetensors, .npy for one array, or a folder of .npy files."""
     check_output(delivery.out, ARRAYS, folder=True)
     results, samples = forward.run(target, ls.tensors(forward.layers or None, **options), options.get("samples"))
     delivery.deliver(results, ARRAY, samples)
@@ -52,10 +49,7 @@ def activations(*, forward: Pass, delivery: Delivery, options: Reduction, target
 
 
 def grids(*, forward: Pass, delivery: Delivery, show: Show = False, options: GridOptions, target: Target) -> None:
-    """Draw layers' outputs.
-
-    -o takes a folder, or .png, .jpg or .webp for one picture.
-    """
+    """-o takes a folder, or .png, .jpg or .webp for one picture."""
     check_pictures_wanted(delivery, show)
     kept = options.get("samples", None if options.get("style") in _WHOLE_BATCH_STYLES else [0])
     results, samples = forward.run(target, ls.grids(forward.layers or None, **options), kept)
@@ -71,10 +65,7 @@ def check_pictures_wanted(delivery: Delivery, show: bool) -> None:
 
 
 def stats(*, forward: Pass, delivery: Delivery, show: Show = False, options: StatsOptions, target: Target) -> None:
-    """Measure layers' outputs, with a histogram of each.
-
-    -o takes .json, .csv, a picture of all histograms, or a folder for one each.
-    """
+    """-o takes .json, .csv, a picture of all histograms, or a folder for one each."""
     check_output(delivery.out, STATISTICS, folder=True)
     results, samples = forward.run(target, ls.stats(forward.layers or None, **options), options.get("samples"))
     delivery.deliver(results, STATS, samples)

@@ -12,9 +12,9 @@ from typer import Argument, Option
 import layerscope as ls
 from layerscope import _seam
 from layerscope._listings import decode_listing
-from layerscope.cli.listings import print_models
-from layerscope.cli.serve_flags import LimitFlags, ListeningFlags, read_limits
-from layerscope.cli.settings import Settings
+from layerscope.cli.commands.listings import print_models
+from layerscope.cli.flags.serving import LimitFlags, ListeningFlags, read_limits
+from layerscope.cli.flags.settings import Settings
 from layerscope.cli.terminal import note, say
 from layerscope.listening import Listening
 
@@ -38,7 +38,6 @@ def serve(
     settings: Settings,
     limits: LimitFlags,
 ) -> None:
-    """Keep models resident and serve them over gRPC."""
     if not specs and settings.config is None and (settings.given() or not checkpoints):
         raise ls.InvalidInput("there is no model to serve; name one, as in `layerscope serve lenet`, or give --config")
     with _interruptible():

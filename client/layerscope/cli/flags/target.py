@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 import layerscope as ls
-from layerscope.cli.settings import Settings
+from layerscope.cli.flags.settings import Settings
 
 _SERVER = "HOST:PORT, unix:PATH or a connection string. Default: LAYERSCOPE_SERVER, which --server '' sets aside."
 

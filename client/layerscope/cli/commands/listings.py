@@ -10,16 +10,15 @@ from typer import Argument, Option
 import layerscope as ls
 from layerscope._connect import is_serving
 from layerscope.cli.flags import Json, Layers, ModelName, Ops
-from layerscope.cli.inputs import Inputs
+from layerscope.cli.flags.inputs import Inputs
+from layerscope.cli.flags.settings import Settings
+from layerscope.cli.flags.target import Remote, Target
 from layerscope.cli.results import origin_text
-from layerscope.cli.settings import Settings
-from layerscope.cli.target import Remote, Target
 from layerscope.cli.terminal import note, print_json, print_table, say
 from layerscope.views.text import count_text
 
 
 def info(*, as_json: Json = False, remote: Remote) -> None:
-    """Show the server's versions, GPUs, CUDA and cuDNN."""
     with Target(remote, Settings()).scope() as scope:
         facts = scope.info(timeout=remote.timeout)
     if as_json:
@@ -39,7 +38,7 @@ def info(*, as_json: Json = False, remote: Remote) -> None:
 
 
 def health(*, remote: Remote) -> None:
-    """Exit with 0 if the server is ready for calls. It needs no token."""
+    """It needs no token."""
     if not remote.address:
         raise ls.InvalidInput("no server is named; give --server, or set LAYERSCOPE_SERVER")
     if not is_serving(remote.address, remote.timeout):
@@ -64,7 +63,6 @@ def models(
     as_json: Json = False,
     target: Target,
 ) -> None:
-    """List models with their state, weights and preprocessing."""
     if (load or unload or reload) and not target.remote.address:
         raise ls.InvalidInput("--load, --unload and --reload act on a running server; give --server")
     if target.takes_specs and not names:
@@ -106,10 +104,7 @@ def print_models(infos: Sequence[ls.ModelInfo]) -> None:
 def layers(
     *, model: ModelName, inputs: Inputs, layers: Layers = None, ops: Ops = False, as_json: Json = False, target: Target
 ) -> None:
-    """List a model's modules.
-
-    Only --ops runs the model: on INPUT, or on a blank one.
-    """
+    """Only --ops runs the model: on INPUT, or on a blank one."""
     if inputs.given and not ops:
         raise ls.InvalidInput("modules are listed without a pass; leave the input out, add --ops, or select with -l")
     x = inputs.read().value if inputs.given else None
@@ -132,7 +127,6 @@ def checkpoints(
     as_json: Json = False,
     remote: Remote,
 ) -> None:
-    """List the checkpoints that a server offers."""
     if bool(folders) == bool(remote.address):
         raise ls.InvalidInput("name either a server, which lists its --checkpoints folders, or folders of your own")
     with ls.embedded(checkpoints=folders) if folders else ls.connect(remote.address) as scope:

@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 import layerscope as ls
 from layerscope.cli.flags import Json, ModelName
+from layerscope.cli.flags.steering import Steering
+from layerscope.cli.flags.target import Target
 from layerscope.cli.results import ARRAY, STATS, origin_text, print_results
-from layerscope.cli.steering import Steering
-from layerscope.cli.target import Target
 from layerscope.cli.terminal import note, print_json, print_table, say
 from layerscope.options import Reduction
 from layerscope.report.stored import accuracy_text
@@ -57,10 +57,7 @@ def evaluate(
     as_json: Json = False,
     target: Target,
 ) -> None:
-    """Run a model over a data set, and store the results.
-
-    The same command goes on where an earlier one stopped. --pool and its kin apply to the layers of -l.
-    """
+    """The same command goes on where an earlier one stopped. --pool and its kin apply to the layers of -l."""
     probes, mapping, keywords = kept.probes(), _read_classes(classes), steering.keywords()
     with target.model(model) as net:
         run = net.evaluate(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from layerscope.cli.probe_flags import flag_name
+from layerscope.cli.flags import flag_name
 from layerscope.errors import InvalidInput
 from layerscope.limits import Limits, flag
 from layerscope.listening import Listening

@@ -10,9 +10,9 @@ from typer import Argument, Option
 
 import layerscope as ls
 from layerscope.cli.flags import Json, Layers
+from layerscope.cli.flags.target import Remote
 from layerscope.cli.outputs import check_output
 from layerscope.cli.results import STATS, print_results
-from layerscope.cli.target import Remote
 from layerscope.cli.terminal import note, note_written, print_json, say
 from layerscope.options import GridOptions, Reduction
 from layerscope.views.text import count_text
@@ -35,9 +35,7 @@ def watch(
     options: GridOptions,
     remote: Remote,
 ) -> None:
-    """Watch a model while its script trains it.
-
-    -l takes layers, parameters ('*.weight') and gradients ('*.weight@grad'). The server is 127.0.0.1:50051 unless
+    """-l takes layers, parameters ('*.weight') and gradients ('*.weight@grad'). The server is 127.0.0.1:50051 unless
     another is named. With -o, the default style is standardized: a file for each channel, and a contact sheet.
     """
     for folder in filter(None, (out, tensorboard)):

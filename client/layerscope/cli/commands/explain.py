@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from layerscope.cli.flags import Layers, ModelName, Show
-from layerscope.cli.inputs import Inputs
+from layerscope.cli.flags.inputs import Inputs
+from layerscope.cli.flags.steering import Aim, Edits
+from layerscope.cli.flags.target import Target
 from layerscope.cli.outputs import PICTURES, check_output
 from layerscope.cli.results import ARRAY, GRID, Delivery, origin_text
 from layerscope.cli.results import show as show_pictures
-from layerscope.cli.steering import Aim, Edits
-from layerscope.cli.target import Target
 from layerscope.cli.terminal import note, note_written, print_json, print_table, say
 from layerscope.views.text import number_text
 from layerscope.why.explain import ARRAY_SUFFIXES
@@ -50,10 +50,7 @@ def explain(
     look: Look,
     target: Target,
 ) -> None:
-    """Show which parts of the input a class rests on.
-
-    -o takes .png, .jpg or .webp for the picture, or .npy, .npz or .safetensors for the values.
-    """
+    """-o takes .png, .jpg or .webp for the picture, or .npy, .npz or .safetensors for the values."""
     check_output(delivery.out, (*PICTURES, *ARRAY_SUFFIXES))
     x = inputs.read().value
     options: dict[str, Any] = asdict(method) | asdict(look) | {"target": aim.read(), "edits": edits.read()}
@@ -93,10 +90,7 @@ def attention(
     look: Look,
     target: Target,
 ) -> None:
-    """Show each layer's and head's attention, and their rollout.
-
-    -o takes a folder for all pictures, a picture file for one layer or else the rollout, or .npz or .safetensors.
-    """
+    """-o takes a folder for all pictures, a picture file for one layer or else the rollout, or .npz or .safetensors."""
     check_output(delivery.out, (*PICTURES, *ARRAY_SUFFIXES), folder=True)
     suffix = Path(delivery.out or "").suffix.lower()
     arrays = suffix in ARRAY_SUFFIXES if delivery.out else not show

@@ -11,12 +11,12 @@ from typer import Exit, Option
 import layerscope as ls
 from layerscope.cli.failures import complain
 from layerscope.cli.flags import Json, ModelName
-from layerscope.cli.inputs import Inputs, Samples
+from layerscope.cli.flags.inputs import Inputs, Samples
+from layerscope.cli.flags.steering import Edits
+from layerscope.cli.flags.target import Target
 from layerscope.cli.outputs import check_output
 from layerscope.cli.progress import progress_bar
 from layerscope.cli.results import ARRAY, origin_text, print_results
-from layerscope.cli.steering import Edits
-from layerscope.cli.target import Target
 from layerscope.cli.terminal import note, note_written, print_json, print_table, say
 from layerscope.views.files import write_atomic
 from layerscope.why.steering import Edit
@@ -90,7 +90,6 @@ def predict(
     as_json: Json = False,
     target: Target,
 ) -> None:
-    """Show the most probable classes of each input."""
     check_output(out, (".json",))
     samples, changes = inputs.read(), edits.read()
     if len(samples.items) > batch_size and any(edit.message.where.HasField("samples") for edit in changes):

@@ -8,10 +8,10 @@ from typer import Option
 
 import layerscope as ls
 from layerscope.cli.flags import Json, Layers, ModelName, Show
-from layerscope.cli.inputs import Inputs
+from layerscope.cli.flags.inputs import Inputs
+from layerscope.cli.flags.target import Target
 from layerscope.cli.outputs import check_output
 from layerscope.cli.results import origin_text
-from layerscope.cli.target import Target
 from layerscope.cli.terminal import note_written, print_json, say
 from layerscope.report import build_report, build_run_report
 
@@ -26,10 +26,7 @@ def report(
     show: Show = False,
     target: Target,
 ) -> None:
-    """Write one self-contained page, with findings first.
-
-    Give a model and an input, or in place of both, the folder of a run that `evaluate` wrote.
-    """
+    """Give a model and an input, or in place of both, the folder of a run that `evaluate` wrote."""
     check_output(out, (".html", ".htm"))
     if not inputs.given and Path(model).expanduser().is_dir():
         if layers:

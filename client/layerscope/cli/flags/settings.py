@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from layerscope.cli.probe_flags import flag_name
+from layerscope.cli.flags import flag_name
 from layerscope.errors import InvalidInput
 
 _Text = str | None

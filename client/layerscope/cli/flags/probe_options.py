@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 import typer
 
+from layerscope.cli.flags import flag_name
 from layerscope.errors import InvalidInput
 from layerscope.options import Indices
 
@@ -48,10 +49,6 @@ def _options(group: type) -> Iterator[tuple[str, Any, str]]:
     for name, hint in get_type_hints(group, include_extras=True).items():
         kind, description = get_args(hint)
         yield name, kind, description
-
-
-def flag_name(option: str) -> str:
-    return "--" + option.replace("_", "-")
 
 
 def probe_flags(group: type) -> Iterator[inspect.Parameter]:

@@ -9,8 +9,8 @@ from typer import Option
 
 import layerscope as ls
 from layerscope.cli.flags import StopAfter
-from layerscope.cli.inputs import Inputs
-from layerscope.cli.probe_flags import probe_options
+from layerscope.cli.flags.inputs import Inputs
+from layerscope.cli.flags.probe_options import probe_options
 from layerscope.options import Region
 from layerscope.why import steering
 

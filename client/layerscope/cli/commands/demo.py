@@ -6,11 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 import layerscope as ls
+from layerscope.cli.commands.predict import Answer, print_prediction
+from layerscope.cli.commands.report import open_page
 from layerscope.cli.flags import Show
-from layerscope.cli.inputs import Inputs
+from layerscope.cli.flags.inputs import Inputs
 from layerscope.cli.outputs import PICTURES, check_output
-from layerscope.cli.predict import Answer, print_prediction
-from layerscope.cli.report import open_page
 from layerscope.cli.terminal import say
 from layerscope.report import build_report
 from layerscope.views.files import numbered_names
@@ -27,7 +27,6 @@ def demo(
     out: Annotated[str, Option("--out", "-o", metavar="DIR", help="Where the files go.")] = "layerscope-demo",
     show: Show = False,
 ) -> None:
-    """See what each layer of LeNet makes of a digit."""
     from layerscope.cli.digit import as_mnist, drawn_digit
 
     check_output(f"{out}/", PICTURES, folder=True)

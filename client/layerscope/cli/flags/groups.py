@@ -1,31 +1,12 @@
-"""Flags that several commands share, and the step that turns a group of them into one parameter."""
+"""Lets a command take a group of flags as one parameter."""
 
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, get_type_hints, is_typeddict
+from typing import Any, get_type_hints, is_typeddict
 
-import typer
-
-from layerscope.cli.probe_flags import probe_flags, probe_options
-
-ModelName = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL",
-        help="A name on the server or in --config. With neither: lenet, torchvision:NAME, timm:NAME, hf:NAME, "
-        "file.py:Factory or package.module:Factory.",
-    ),
-]
-Layers = Annotated[
-    list[str] | None,
-    typer.Option("--layers", "-l", metavar="SELECTOR", help="A name, glob, type=Conv2d, depth=1 or !glob. Repeatable."),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else on stdout.")]
-Show = Annotated[bool, typer.Option("--show", help="Open the result in the system's viewer.")]
-Ops = Annotated[bool, typer.Option("--ops", help="Also list functional operations, such as layer1.0:add.")]
-StopAfter = Annotated[str | None, typer.Option(metavar="LAYER", help="End the pass once this layer has run.")]
+from layerscope.cli.flags.probe_options import probe_flags, probe_options
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

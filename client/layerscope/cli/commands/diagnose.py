@@ -11,11 +11,11 @@ from typer import Exit, Option
 
 import layerscope as ls
 from layerscope.cli.flags import Json, Layers, ModelName, Show
-from layerscope.cli.inputs import Inputs
+from layerscope.cli.flags.inputs import Inputs
+from layerscope.cli.flags.steering import Edits
+from layerscope.cli.flags.target import Target
 from layerscope.cli.outputs import PICTURES, check_output
 from layerscope.cli.results import show as show_pictures
-from layerscope.cli.steering import Edits
-from layerscope.cli.target import Target
 from layerscope.cli.terminal import note, note_written, print_json
 from layerscope.options import Reduction
 from layerscope.why.findings import Finding
@@ -56,10 +56,7 @@ def find_nan(
     answering: Answering,
     target: Target,
 ) -> None:
-    """Name the first operation that makes a NaN or Inf.
-
-    With no input, follow an attached model until its training breaks.
-    """
+    """With no input, follow an attached model until its training breaks."""
     x = inputs.read().value if inputs.given else None
     with target.model(model) as net:
         if x is None and net.info.state == "attached":
@@ -86,10 +83,7 @@ def compare(
     answering: Answering,
     target: Target,
 ) -> None:
-    """Compare two inputs or two models, layer by layer.
-
-    The second side is the first, but for the --other flags and the edits.
-    """
+    """The second side is the first, but for the --other flags and the edits."""
     x, changes = inputs.read().value, edits.read()
     second = replace(inputs, files=other, text=other_text).read().value if other or other_text else None
     settings = {key: value for key, value in (("weights", other_weights), ("dtype", other_dtype)) if value}

@@ -32,10 +32,7 @@ def train(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Train a reference network.
-
-    Each network has its own default epochs, batch size and learning rate.
-    """
+    """Each network has its own default epochs, batch size and learning rate."""
     tell = note if as_json else say
     advance: Callable[[int, int], None]
     finished = []

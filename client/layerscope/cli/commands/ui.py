@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import layerscope as ls
 from layerscope.addresses import parse_address
-from layerscope.cli.target import Target
+from layerscope.cli.flags.target import Target
 from layerscope.cli.terminal import note, say
 
 _MODELS = "Models to load. With --server, the one to open first."
@@ -28,7 +28,7 @@ def ui(
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the link.")] = False,
     target: Target,
 ) -> None:
-    """Open the viewer in a browser. Ctrl-C ends it."""
+    """Ctrl-C ends it."""
     if not all(map(find_spec, ("starlette", "uvicorn"))):
         raise ls.Unavailable("the viewer is not installed; run: pip install 'layerscope[ui]'")
     from layerscope.ui import LOOPBACK, create_app

@@ -9,13 +9,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import layerscope as ls
-from layerscope.cli.flags import Layers, Show
+from layerscope.cli.commands.probes import check_pictures_wanted
+from layerscope.cli.flags import Layers, Show, flag_name
+from layerscope.cli.flags.target import Target
 from layerscope.cli.outputs import ARRAYS, STATISTICS, check_output
-from layerscope.cli.probe_flags import flag_name
-from layerscope.cli.probes import check_pictures_wanted
 from layerscope.cli.results import ARRAY, GRID, STATS, Delivery, Kind, origin_text, show_histograms
 from layerscope.cli.results import show as show_pictures
-from layerscope.cli.target import Target
 from layerscope.cli.terminal import note_written, print_json, print_table, say
 from layerscope.options import GridOptions, Reduction, StatsOptions
 from layerscope.views.text import number_text, shape_text
@@ -36,9 +35,7 @@ def params(
     options: AnyOptions,
     target: Target,
 ) -> None:
-    """Measure, draw, fetch or compare weights.
-
-    -o takes .json, .csv, a picture of all histograms or a folder for one each. With --style it takes pictures of the
+    """-o takes .json, .csv, a picture of all histograms or a folder for one each. With --style it takes pictures of the
     weights themselves, and with .npz, .safetensors or .npy the tensors.
     """
     if second is not None:

@@ -5,9 +5,9 @@ from typing import Annotated
 from typer import Option
 
 from layerscope.cli.flags import Json, ModelName, Ops
-from layerscope.cli.inputs import Inputs
+from layerscope.cli.flags.inputs import Inputs
+from layerscope.cli.flags.target import Target
 from layerscope.cli.outputs import check_output
-from layerscope.cli.target import Target
 from layerscope.cli.terminal import note_written, print_json
 
 
@@ -22,10 +22,7 @@ def summary(
     as_json: Json = False,
     target: Target,
 ) -> None:
-    """Tabulate shapes, parameters and multiply-adds.
-
-    With no input, the model runs on a blank one.
-    """
+    """With no input, the model runs on a blank one."""
     check_output(out, (".txt", ".json"))
     x = inputs.read().value if inputs.given else None
     with target.model(model) as net:
