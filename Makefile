@@ -9,7 +9,7 @@ PEERS := triton mlserver torchlens
 RELEASE := $(shell cat proto/RELEASE)
 export PATH := $(CURDIR)/.tools/grpcurl/bin:$(PATH)
 
-.PHONY: demo test lint proto check-proto bench zoo soak check-packages gpu-check gallery clean
+.PHONY: demo test lint docs proto check-proto bench zoo soak check-packages gpu-check gallery clean
 
 demo: .venv/server.stamp  ## What each layer of a trained LeNet makes of a digit
 	$(BIN)/layerscope demo
@@ -22,10 +22,14 @@ lint: .venv/dev.stamp check-proto
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m scripts.reference --check
 	npx --yes @biomejs/biome@2.6.12 ci
 	$(BIN)/buf lint
 	@if git rev-parse --quiet --verify '$(RELEASE):buf.yaml' >/dev/null; then \
 		$(BIN)/buf breaking --against '.git#ref=$(RELEASE)'; else echo "buf breaking: no $(RELEASE) to compare with"; fi
+
+docs: .venv/dev.stamp  ## Regenerates docs/reference and the table of flags in docs/limits.md
+	$(BIN)/python -m scripts.reference
 
 proto: .tools/generator.stamp  ## Regenerates client/layerscope/v1 from proto/
 	rm -f client/layerscope/v1/*_pb2*

@@ -12,9 +12,13 @@ def _limit(default: float | None, what: str, remedy: str = "split the request") 
 
 @dataclass(frozen=True)
 class Limits:
+    """What a server allows, for `limits=` of `embedded` and `attach`. Each field is a `--max-…` flag of `serve`."""
+
     input_bytes: int = _limit(4 << 30, "bytes of input in one batch")
     pixels: int = _limit(80_000_000, "pixels in one image", "scale it down")
+    """They are read from its header."""
     batch_pixels: int = _limit(2_000_000_000, "decoded pixels in a batch that its recipe must see whole")
+    """A recipe that pads must."""
     batch: int = _limit(16_384, "images, prompts or sounds in one batch")
     text_bytes: int = _limit(2 << 20, "bytes of prompts in one batch")
     batch_tokens: int = _limit(1 << 20, "tokens in one batch, padding included")
@@ -25,13 +29,16 @@ class Limits:
     picture_width: int = _limit(6_000, "pixels of picture width", "ask for a narrower one")
     bins: int = _limit(10_000, "histogram bins", "ask for fewer")
     streams: int = _limit(128, "calls in progress", "try again shortly")
+    """Health checks do not count."""
     waiting: int = _limit(64, "passes waiting for memory on one device", "try again shortly")
     queue_bytes: int = _limit(48 << 20, "bytes of results that wait for one reader")
+    """A full queue pauses that call's pass, and is no error."""
     stall_seconds: float = _limit(300, "seconds that a client may keep a stream waiting", "read faster")
+    """A call that leaves a message unread, or an awaited one unsent, for longer is cancelled."""
     pass_bytes: int | None = _limit(None, "bytes for the passes on one device", "send a smaller batch")
-    """By default, what is free on a GPU, or half of the host's memory."""
+    """By default, what is free on a GPU, or half of the host's memory. Other passes wait for room."""
     model_bytes: int | None = _limit(None, "bytes of models on one device", "unload one")
-    """By default, 80% of a GPU, and no limit on the CPU."""
+    """By default, 80% of a GPU, and no limit on the CPU. The least recently used idle model leaves."""
 
     def __post_init__(self) -> None:
         for each in fields(self):
