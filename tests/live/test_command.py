@@ -85,7 +85,7 @@ def test_train_listens(tmp_path, monkeypatch):
             scope = stack.enter_context(ls.connect(text.split()[-1]))
             watches.append(stack.enter_context(scope.model("lenet").watch(ls.stats("@output"))))
 
-        monkeypatch.setattr(cli.train, "note", join)
+        monkeypatch.setattr("layerscope.cli.commands.train.note", join)
         options = ["--epochs=1", "--batch-size=10", "--device=cpu", "--listen=127.0.0.1:0"]
         assert cli.run(["train", "lenet", f"--data={tmp_path}", f"--out={tmp_path}/run", *options]) == 0
         assert [step.training for step in watches[0]] == [True, True, False, False]

@@ -22,8 +22,8 @@ from layerscope_server.admission import host_memory
 from layerscope_server.capture.turns import Turns
 from layerscope_server.catalogue import Catalogue, describe
 from layerscope_server.delivery import Outbox
-from layerscope_server.diagnose.finding import send_finding
 from layerscope_server.distance import comparable, distance, type_of
+from layerscope_server.finding import send_finding
 from layerscope_server.inputs import Blobs, read_batch
 from layerscope_server.named import Named
 from layerscope_server.probes.reduction import Reduced, check_reduction, reduce

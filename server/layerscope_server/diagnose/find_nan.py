@@ -9,9 +9,9 @@ from layerscope_server.capture.passes import Pass
 from layerscope_server.capture.resident import Resident
 from layerscope_server.catalogue import Catalogue, describe
 from layerscope_server.delivery import Outbox
-from layerscope_server.diagnose.finding import send_finding
 from layerscope_server.diagnose.origins import Origins, weights
 from layerscope_server.diagnose.sentinel import Sentinel
+from layerscope_server.finding import send_finding
 from layerscope_server.inputs import Batch, Blobs, read_batch
 from layerscope_server.live.follower import Follower
 

@@ -8,7 +8,6 @@ from itertools import chain
 import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
-from torch.nn.utils.parametrize import is_parametrized
 from torch.utils.weak import WeakIdKeyDictionary
 
 from layerscope.v1.diagnose_pb2 import Fault
@@ -23,7 +22,8 @@ from layerscope_server.diagnose.values import (
     measured,
     only_minus_inf,
 )
-from layerscope_server.names import tensor_name
+from layerscope_server.live.entries import list_entries
+from layerscope_server.names import tensor_name, version
 
 _MOST_LISTED = 16
 _UNINITIALISED = frozenset({"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"})
@@ -48,13 +48,8 @@ class Weight:
 
 
 def weights(tree: Tree) -> Iterator[Weight]:
-    """Parameters and buffers, those that the state dict leaves out among them."""
-    for site in tree.sites:
-        module = site.module
-        nested = module.parametrizations.named_parameters("parametrizations") if is_parametrized(module) else ()  # type: ignore[union-attr]
-        for key, tensor in chain(module.named_parameters(recurse=False), nested, module.named_buffers(recurse=False)):
-            if not is_lazy(tensor):
-                yield Weight(f"{site.path}.{key}".removeprefix("."), site, tensor)
+    found = (Weight(entry.key, entry.site, entry.tensor) for entry in list_entries(tree.by_path))
+    return (weight for weight in found if not is_lazy(weight.tensor))
 
 
 def fault_at(site: Site, cause: Fault.Cause.ValueType, name: str, tensor: torch.Tensor) -> Fault:
@@ -65,10 +60,6 @@ def fault_at(site: Site, cause: Fault.Cause.ValueType, name: str, tensor: torch.
 def _memory(tensor: torch.Tensor) -> object:
     """What a tensor shares with its views."""
     return tensor.untyped_storage() if tensor.layout == torch.strided and not tensor.is_nested else tensor
-
-
-def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
 
 
 @dataclass
@@ -106,7 +97,7 @@ class Origins:
         if call.inputs and (site.op or getattr(site.module, "inplace", not self._operations)):
             first = call.inputs[0][1]
             copy = first.detach().clone() if has_floats(first) and not isinstance(first, nn.Parameter) else None
-        self._open[call] = _Before([_version(each) for _, each in call.inputs], copy, self._calls, len(self.faults))
+        self._open[call] = _Before([version(each) for _, each in call.inputs], copy, self._calls, len(self.faults))
 
     def leave(self, call: Call) -> None:
         before, reached = self._open.pop(call), []
@@ -133,7 +124,7 @@ class Origins:
         inputs, origins = {}, []
         for index, (keys, tensor) in enumerate(call.inputs):
             value = tensor if index or before.copy is None else before.copy
-            if value is not tensor or _version(tensor) == before.versions[index]:
+            if value is not tensor or version(tensor) == before.versions[index]:
                 inputs[label := tensor_name(site.name, call.number, True, keys)] = value
                 if is_broken(value):
                     origins.append(self._origins.get(_memory(tensor)) or self._adopt(call, label, tensor, value))

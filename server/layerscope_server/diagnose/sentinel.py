@@ -14,11 +14,12 @@ from layerscope.errors import Unavailable
 from layerscope.v1.diagnose_pb2 import Fault, NanReport
 from layerscope_server.capture.hooks import Call, Trace, current_trace, tracing
 from layerscope_server.capture.operations import Operations
-from layerscope_server.capture.tree import Site, Tree
+from layerscope_server.capture.tree import Site
 from layerscope_server.delivery import Outbox
 from layerscope_server.diagnose.backward import Backward, Guard
 from layerscope_server.diagnose.origins import Origins, Weight, fault_at, weights
 from layerscope_server.diagnose.values import is_broken
+from layerscope_server.live.layers import Layers
 from layerscope_server.live.onlooker import Onlooker, contained
 from layerscope_server.live.step import Tick, after_backward
 from layerscope_server.live.taps import FAILED
@@ -41,10 +42,11 @@ class _Observers:
 
 
 class Sentinel(Onlooker):
-    def __init__(self, outbox: Outbox, limit: int, tree: Tree, modules: list[nn.Module], compiled: set[Site]) -> None:
+    def __init__(self, outbox: Outbox, limit: int, layers: Layers) -> None:
         super().__init__(outbox)
         self.report = NanReport(steps=0)
-        self._limit, self._tree, self._modules, self._compiled = limit, tree, modules, bool(compiled)
+        self._limit, self._layers, self._tree = limit, layers, layers.tree
+        self._compiled = bool(layers.compiled)
         self._step: int | None = None
         self._trace: Trace | None = None
         self._backward: Backward | None = None
@@ -62,7 +64,7 @@ class Sentinel(Onlooker):
 
     @contained
     def begin(self, tick: Tick, call: tuple[tuple[Any, ...], dict[str, Any]] | None) -> None:
-        if list(self._tree.root.modules()) != self._modules:
+        if self._layers.have_changed():
             raise Unavailable("the script has changed the model's layers; call find_nan again")
         self._weights = list(weights(self._tree))
         self._quietly(self._check_weights)
@@ -133,7 +135,7 @@ class Sentinel(Onlooker):
         """Not where that would change what runs: in a process with compiled code, or on attention's fused path."""
         from torch._dynamo.utils import counters
 
-        fused = any(isinstance(each, nn.MultiheadAttention) and not each.training for each in self._modules)
+        fused = any(isinstance(each, nn.MultiheadAttention) and not each.training for each in self._layers.modules)
         return not (fused or self._compiled or counters["stats"]["unique_graphs"])
 
     def _broken_gradient(self, among: Collection[int] | None = None) -> Weight | None:

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from layerscope.errors import InvalidInput
 from layerscope.limits import Limits
 from layerscope.options import GridOptions
-from layerscope.v1 import part_pb2, probe_pb2, result_pb2, service_pb2
+from layerscope.v1 import part_pb2, probe_pb2, service_pb2
 from layerscope.views import styles
 from layerscope.views.grid import Grid
 from layerscope.wire.options import decode_options
@@ -16,6 +16,7 @@ from layerscope.wire.values import encode_grid
 from layerscope_server.capture.resident import Resident
 from layerscope_server.catalogue import describe
 from layerscope_server.delivery import Outbox
+from layerscope_server.finding import send_finding
 from layerscope_server.inputs import Batch, prompt_parts
 from layerscope_server.named import Named
 from layerscope_server.probes.base import Order
@@ -54,7 +55,4 @@ class Answer:
         )
 
     def facts(self, probe: int, message: Message) -> None:
-        payload = memoryview(message.SerializeToString())
-        self._outbox.put(
-            replace(self._order, index=probe).frames("facts", "", payload, finding=result_pb2.Serialized())
-        )
+        send_finding(self._outbox, "facts", message, probe)

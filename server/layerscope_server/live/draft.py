@@ -1,7 +1,6 @@
 """One step's results, held back until they are whole."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -41,14 +40,6 @@ class Draft(Outbox):
             yield from (entry,) if isinstance(entry, bytes) else entry()
 
 
-@contextmanager
-def quietly(tensor: torch.Tensor) -> Iterator[None]:
-    """Keeps work on `tensor` from the script's autograd, autocast and dispatch modes."""
-    # Selective checkpointing counts the operations of a pass through a dispatch mode.
-    with torch.no_grad(), torch.autocast(tensor.device.type, enabled=False), _disable_current_modes():
-        yield
-
-
 class QuietProbe:
     """A probe whose work the script's autograd, autocast and dispatch modes do not see."""
 
@@ -57,8 +48,14 @@ class QuietProbe:
         self.layers, self.default_layers, self.draws = probe.layers, probe.default_layers, probe.draws
 
     def take(self, named: Named) -> None:
-        with quietly(named.tensor):
-            self._probe.take(named)
+        device = named.tensor.device.type
+        with torch.no_grad():
+            # Selective checkpointing counts the operations of a pass through a dispatch mode.
+            if torch.is_autocast_enabled(device) or torch._C._len_torch_dispatch_stack():
+                with torch.autocast(device, enabled=False), _disable_current_modes():
+                    self._probe.take(named)
+            else:
+                self._probe.take(named)
 
     def finish(self) -> None:
         self._probe.finish()

@@ -13,30 +13,32 @@ from torch.optim import Optimizer
 
 from layerscope.errors import Unavailable
 from layerscope.v1 import part_pb2
-from layerscope_server.capture.hooks import tracing
+from layerscope_server.capture.hooks import current_trace, tracing
 from layerscope_server.capture.resident import Resident
-from layerscope_server.capture.tree import Site, Tree, unwrap
+from layerscope_server.capture.tree import Site, unwrap
 from layerscope_server.catalogue import describe
 from layerscope_server.delivery import Cancelled, Outbox
 from layerscope_server.layout.survey import traits
+from layerscope_server.live.layers import Layers, entrance_of
 from layerscope_server.live.onlooker import Onlooker
-from layerscope_server.live.selection import Selection, list_entries
+from layerscope_server.live.plan import Plan
 from layerscope_server.live.snapshots import Snapshots
-from layerscope_server.live.step import Plan, Tick
-from layerscope_server.live.taps import Leave, is_compiled, tap
+from layerscope_server.live.step import Tick
+from layerscope_server.live.taps import Leave, tap
 from layerscope_server.live.updates import follow_updates, parameter_ids
 from layerscope_server.live.watcher import Watcher, unseen_calls
 from layerscope_server.probes.base import Order
-from layerscope_server.probes.orders import make_probe
 
 T = TypeVar("T", bound=Onlooker)
 
 
-def _entrance(module: nn.Module) -> nn.Module:
-    """Where a module's calls can be seen: at its wrapper if that compiles it, and otherwise inside any wrappers."""
-    while unwrap(module) is not module and not is_compiled(module):
-        module = module.get_submodule("module")
-    return module
+def _untraced(method: Callable[..., None], *args: Any) -> None:
+    """What one watcher computes is no operation of the model, for another that follows those."""
+    if current_trace():
+        with tracing(None):
+            method(*args)
+    else:
+        method(*args)
 
 
 class Follower:
@@ -46,7 +48,7 @@ class Follower:
         self.strays = 0
         """Calls of the model's layers that were no part of a call of the model."""
         self._resident = resident
-        self._root, self._entrance = unwrap(module), _entrance(module)
+        self._root, self._entrance = unwrap(module), entrance_of(module)
         self._snapshots = Snapshots(self._root)
         self.state = self._snapshots.take
         # Another thread holds this only to add or remove a watcher, which involves no client.
@@ -54,17 +56,13 @@ class Follower:
         self._calling = threading.Lock()
         self._caller: int | None = None
         self._tracers: Sequence[Onlooker] = ()
-        self._tree: Tree | None = None
-        self._tree_users = 0
-        self._modules: list[nn.Module] = []
-        self._compiled: set[Site] = set()
-        self._inner: set[Site] = set()
+        self._layers: Layers | None = None
+        self._layer_users = 0
         self._optimisers: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()  # `steps` at each one's last update.
         self._foreign: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()  # Each one's number of groups.
         self._optimised = False
         self._unseen = 1  # Updates in a row with no call before them. A lone one among calls proves nothing.
         self._closed = False
-        self._layer_taps = ExitStack()
         self._during_call = ExitStack()
         self._undo = ExitStack()
         self._undo.callback(tap(self._entrance, self._on_call))
@@ -75,29 +73,24 @@ class Follower:
         """Checks the orders, sends the stream's first part, and watches until the block ends."""
         traits(self._resident)  # Worked out once, and better here than on the training thread.
 
-        def make(tree: Tree, modules: list[nn.Module], compiled: set[Site]) -> Watcher:
-            entries = list_entries(tree)
-            selections = [Selection(tree, entries, make_probe(order)) for order in orders]
-            for selection in selections:
-                selection.refuse_hidden(compiled)
-            plan = Plan(self._resident, tree, modules, entries, orders, selections)
-            return Watcher(plan, every, outbox, orders[0].limits.queue_bytes)
+        def make(layers: Layers) -> Watcher:
+            return Watcher(Plan(self._resident, layers, orders), every, outbox, orders[0].limits.queue_bytes)
 
         with self.following(make) as watcher:
             yield watcher
 
     @contextmanager
-    def following(self, make: Callable[[Tree, list[nn.Module], set[Site]], T]) -> Iterator[T]:
-        """`make` is given the tapped tree, its modules, and those of its sites that run in compiled code."""
+    def following(self, make: Callable[[Layers], T]) -> Iterator[T]:
         with ExitStack() as stack:
             with self._lock:
-                if (modules := list(self._root.modules())) != self._modules:
-                    self._modules = modules
+                if self._closed:
+                    raise Unavailable(f"the script of {self._resident.name} has closed its handle; attach it again")
+                if self._layers and self._layers.have_changed():
                     self._untap_layers()
-                tree = self._tree = self._tree or self._tap_layers()
-                self._tree_users += 1
-            stack.callback(self._release_tree)
-            watcher = make(tree, modules, self._compiled)
+                layers = self._layers = self._layers or Layers(self._entrance, self._on_layer)
+                self._layer_users += 1
+            stack.callback(self._release_layers)
+            watcher = make(layers)
             stack.callback(self._remove, watcher)
             # In one go, so that a client which has the first part misses no step after it. The outbox is empty.
             with self._lock:
@@ -107,9 +100,9 @@ class Follower:
                     watcher.close()
             yield watcher
 
-    def _release_tree(self) -> None:
+    def _release_layers(self) -> None:
         with self._lock:
-            self._tree_users -= 1
+            self._layer_users -= 1
 
     def _remove(self, watcher: Onlooker) -> None:
         with self._lock:
@@ -128,33 +121,19 @@ class Follower:
         """In a forked child, where the watchers' threads are gone and any lock may be held."""
         self._closed, self.watchers, self._tracers = True, (), ()
 
-    def _tap_layers(self) -> Tree:
-        if self._closed:
-            raise Unavailable(f"the script of {self._resident.name} has closed its handle; attach it again")
-        tree = Tree(self._root)
-        outer = {id(inner): _entrance(parent.get_submodule(key)) for parent, key, inner in tree.wrapped}
-        self._inner, self._compiled = set(tree.sites[1:]), set()
-        for site in tree.sites:
-            entrance = outer.get(id(site.module), site.module) if site.path else self._entrance
-            if site.path and not site.scripted and site not in self._compiled:
-                self._layer_taps.callback(tap(entrance, partial(self._on_layer, site)))
-            if is_compiled(entrance):
-                inside = {id(module) for module in site.module.modules()}
-                self._compiled |= {each for each in tree.sites if id(each.module) in inside and each is not site}
-        return tree
-
     def _untap_layers(self) -> None:
-        self._layer_taps.close()
-        self._tree = None
+        if self._layers:
+            self._layers.untap()
+        self._layers = None
 
     def _tick(self, *, records: bool) -> Tick | None:
         """Counts a step. None if nobody watches."""
         self.steps += 1
         if self.watchers:
             return Tick(self.steps - 1, self._root.training, records, self._optimised)
-        if self._tree:
+        if self._layers:
             with self._lock:
-                if not self._tree_users:
+                if not self._layer_users:
                     self._untap_layers()
         return None
 
@@ -171,8 +150,8 @@ class Follower:
             if tick := self._tick(records=torch.is_grad_enabled()):
                 with self._lock:
                     for watcher in (watchers := self.watchers):
-                        if compiled:
-                            watcher.hide(self._inner)
+                        if compiled and self._layers:
+                            watcher.hide(self._layers.inner)
                         watcher.begin(tick, (args, kwargs))
                 self._tracers = [watcher for watcher in watchers if watcher.tracing]
                 for watcher in self._tracers:
@@ -197,14 +176,12 @@ class Follower:
             self.strays += 1
         if compiled or not (tracers := self._tracers) or self._caller != threading.get_ident():
             return None
-        with tracing(None):  # What one watcher computes is no operation of the model, for another that follows those.
-            for watcher in tracers:
-                watcher.enter(site, args, kwargs)
+        for watcher in tracers:
+            _untraced(watcher.enter, site, args, kwargs)
 
         def leave(output: Any) -> None:
-            with tracing(None):
-                for watcher in tracers:
-                    watcher.leave(site, output)
+            for watcher in tracers:
+                _untraced(watcher.leave, site, output)
 
         return leave
 

@@ -1,12 +1,11 @@
 """Takes one step's parameters, activations and gradients for one watcher."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
 from torch.autograd import Variable
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
@@ -14,16 +13,13 @@ from torch.optim import Optimizer
 from layerscope.errors import Unavailable
 from layerscope_models.loaded import Feed
 from layerscope_server.capture.hooks import Trace
-from layerscope_server.capture.resident import Resident
-from layerscope_server.capture.tree import Tree
 from layerscope_server.inputs import Batch
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.layout.types import weight_axes
 from layerscope_server.live.draft import Draft, QuietProbe
-from layerscope_server.live.selection import Entry, Selection
+from layerscope_server.live.plan import Plan, Wanted
 from layerscope_server.live.updates import parameter_ids
 from layerscope_server.named import Named, dense
-from layerscope_server.probes.base import Order
 from layerscope_server.selectors import GRAD
 from layerscope_server.sources.activations import Activations
 from layerscope_server.transfer import Fetch, to_host
@@ -41,26 +37,9 @@ class Tick:
     """An optimiser has been seen to update this model."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What a watcher wants of each step."""
-
-    resident: Resident
-    tree: Tree
-    modules: list[nn.Module]
-    """As they were when `tree` was made."""
-    entries: Mapping[str, Entry]
-    orders: Sequence[Order]
-    selections: Sequence[Selection]
-
-    @property
-    def wants_activations(self) -> bool:
-        return any(selection.selector for selection in self.selections)
-
-
 class Step:
     def __init__(self, plan: Plan, tick: Tick, draft: Draft) -> None:
-        if list(plan.tree.root.modules()) != plan.modules:
+        if plan.layers.have_changed():
             raise Unavailable("the script has changed the model's layers; watch it again")
         self.tick, self.draft = tick, draft
         self.trace: Trace | None = None
@@ -71,21 +50,19 @@ class Step:
         """The keys whose gradients have been taken."""
         self._plan = plan
         self._probes = [QuietProbe(order, draft) for order in plan.orders]
-        self._pairs = list(zip(self._probes, plan.selections, strict=True))
         self._hooks = ExitStack()
         self._raw: dict[str, Fetch] = {}
         self._queued: set[int] = set()
         self._error: Exception | None = None
         self.awaited: dict[str, torch.Tensor] = {}
         """The parameters whose gradients are still to come."""
+        for key, wanted in plan.parameters.items():
+            if not is_lazy(tensor := wanted.entry.tensor):
+                self._offer(wanted, key, tensor)
         # Reentrant checkpointing runs a training call without recording it.
-        learns = tick.records or tick.training
-        for key, entry in plan.entries.items():
-            takers = [probe for probe, selection in self._pairs if key in selection.parameters]
-            if takers and not is_lazy(entry.tensor):
-                self._offer(takers, key, key, entry.tensor)
-            if learns and any(key in each.gradients for each in plan.selections) and entry.tensor.requires_grad:
-                self.awaited[key] = entry.tensor
+        for key, wanted in plan.gradients.items() if tick.records or tick.training else ():
+            if (tensor := wanted.entry.tensor).requires_grad:
+                self.awaited[key] = tensor
 
     @property
     def has_gradients(self) -> bool:
@@ -94,10 +71,11 @@ class Step:
 
     def enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         plan = self._plan
-        if probes := [(probe, selection.selector) for probe, selection in self._pairs if selection.selector]:
+        pairs = zip(self._probes, plan.selections, strict=True)
+        if probes := [(probe, selection.selector) for probe, selection in pairs if selection.selector]:
             batch = Batch(Feed(args, kwargs), kinds=frozenset({"images"} if plan.resident.loaded.image else ()))
-            pictured = None if any(order.view == "grids" and "samples" in order.options for order in plan.orders) else 1
-            self.trace = Trace(plan.tree, Activations(plan.resident, plan.tree, probes, batch, pictured=pictured))
+            activations = Activations(plan.resident, plan.tree, probes, batch, pictured=plan.pictured)
+            self.trace = Trace(plan.tree, activations)
             self.trace.enter(plan.tree.sites[0], args, kwargs)
 
     def leave(self, output: Any) -> None:
@@ -150,14 +128,14 @@ class Step:
 
     def _take_gradient(self, key: str, gradient: torch.Tensor) -> None:
         self.gradients.add(key)
-        self._offer([probe for probe, each in self._pairs if key in each.gradients], key + GRAD, key, gradient)
+        self._offer(self._plan.gradients[key], key + GRAD, gradient)
 
-    def _offer(self, probes: Sequence[QuietProbe], name: str, key: str, tensor: torch.Tensor) -> None:
-        site = self._plan.entries[key].site
-        layout = Layout(weight_axes(site.module, key, tensor.dim()), shared=True)
+    def _offer(self, wanted: Wanted, name: str, tensor: torch.Tensor) -> None:
+        site = wanted.entry.site
+        layout = Layout(weight_axes(site.module, wanted.entry.key, tensor.dim()), shared=True)
         named = Named(name, tensor, layout, site.type, is_parameter=True)
-        for probe in probes:
-            probe.take(named)
+        for at in wanted.probes:
+            self._probes[at].take(named)
 
 
 def after_backward(callback: Callable[[], None]) -> None:

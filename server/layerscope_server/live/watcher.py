@@ -16,7 +16,8 @@ from layerscope_server.capture.tree import Site
 from layerscope_server.delivery import Outbox
 from layerscope_server.live.draft import Draft
 from layerscope_server.live.onlooker import Onlooker, contained
-from layerscope_server.live.step import Plan, Step, Tick
+from layerscope_server.live.plan import Plan
+from layerscope_server.live.step import Step, Tick
 from layerscope_server.live.taps import FAILED
 
 # A model may leave a layer out now and then, or while it evaluates. An item that still gives nothing is an error.
@@ -50,7 +51,6 @@ class Watcher(Onlooker):
 
     @contained
     def hide(self, hidden: Collection[Site]) -> None:
-        """These modules run inside compiled code."""
         if hidden is not self._hidden:
             self._hidden = hidden
             for selection in self.plan.selections:
@@ -167,7 +167,7 @@ class Watcher(Onlooker):
                 except NotFound as error:
                     raise NotFound(f"{error} (nor can a layer be seen in torch.compile'd or fused code)") from None
             for item, keys in selection.gradient_items.items():
-                if self._gradients.isdisjoint(keys) and not selection.gradients.isdisjoint(keys):
+                if keys and self._gradients.isdisjoint(keys):
                     raise NotFound(
                         f"{item!r} has had no gradient: it is frozen, unused or in no optimiser, or the script calls "
                         "no backward(); watch parameters that are being trained"

@@ -1,4 +1,4 @@
-"""Sends the one result of a question."""
+"""Sends a message as a result."""
 
 from google.protobuf.message import Message
 
@@ -7,6 +7,6 @@ from layerscope_server.delivery import Outbox
 from layerscope_server.probes.base import result_head
 
 
-def send_finding(outbox: Outbox, name: str, message: Message) -> None:
+def send_finding(outbox: Outbox, name: str, message: Message, probe: int = 0) -> None:
     payload = memoryview(message.SerializeToString())
-    outbox.put(result_frames(result_head(name, 0, "", len(payload), finding={}), payload))
+    outbox.put(result_frames(result_head(name, probe, "", len(payload), finding={}), payload))
