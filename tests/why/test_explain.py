@@ -14,6 +14,8 @@ from PIL import Image
 from torch import nn
 
 import layerscope as ls
+from layerscope.v1 import service_pb2
+from layerscope.why.questions import ask, write_pictured
 from tests.models import tiny
 from tests.toys import Wired, chain, pictures
 
@@ -208,6 +210,24 @@ def test_it_saves_and_shows_itself_and_says_untrained(serve, tmp_path):
     np.testing.assert_array_equal(np.load(got.save(tmp_path / "why.npy")), got.values)
 
 
+@pytest.mark.parametrize("kind", ["images", "prompts", "features"])
+def test_the_client_draws_on_first_use_what_the_server_draws_for_plain_callers(serve, tmp_path, monkeypatch, kind):
+    model, x = {
+        "images": lambda: (cnn(), pictures(2, 12)),
+        "prompts": lambda: (tiny.bert(tmp_path)[0], ls.text(PROMPTS)),
+        "features": lambda: (chain(fc=nn.Linear(4, 3)), torch.randn(2, 4)),
+    }[kind]()
+    net, request = serve(model), service_pb2.InspectRequest(explain={"method": "METHOD_SALIENCY"})
+    writer = write_pictured(request.explain, "net", x, {"width": 500})
+    sent = ask(net._channel, request, writer, None).collect()
+    assert list(sent) == ["values", "picture", "facts"]
+    with monkeypatch.context() as patched:
+        patched.setattr(Image.Image, "save", None)  # Nothing may be encoded yet, by either side.
+        got = net.explain(x, "saliency", width=500)
+        assert "saliency at" in repr(got)
+    assert got.grid.data == sent["picture"].data
+
+
 def test_a_model_without_maps_has_saliency_but_no_gradcam(serve):
     model, x = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 3)), torch.randn(2, 4)
     net = serve(model)
@@ -220,6 +240,8 @@ def test_a_model_without_maps_has_saliency_but_no_gradcam(serve):
     ("options", "message"),
     [
         ({"method": "lime"}, "choose from gradcam, saliency, integrated_gradients"),
+        ({"method": None}, "choose from gradcam"),
+        ({"edits": 5}, "is no edit"),
         ({"layer": "fc"}, "has no maps or tokens"),
         ({"layer": "bodi"}, "body"),
         ({"layer": "body.*"}, "is not one tensor"),

@@ -27,7 +27,7 @@ from layerscope.v1 import steering_pb2 as layerscope_dot_v1_dot_steering__pb2
 from layerscope.v1 import tensor_pb2 as layerscope_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blayerscope/v1/explain.proto\x12\rlayerscope.v1\x1a\x19layerscope/v1/probe.proto\x1a\x1clayerscope/v1/steering.proto\x1a\x1alayerscope/v1/tensor.proto\"\xdc\x02\n\x07\x45xplain\x12\'\n\x07\x66orward\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.Forward\x12-\n\x06method\x18\x02 \x01(\x0e\x32\x1d.layerscope.v1.Explain.Method\x12\x12\n\x05layer\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05steps\x18\x04 \x01(\rH\x01\x88\x01\x01\x12&\n\x08\x62\x61seline\x18\x05 \x01(\x0b\x32\x14.layerscope.v1.Input\x12)\n\x07picture\x18\x06 \x01(\x0b\x32\x18.layerscope.v1.GridsView\"j\n\x06Method\x12\x16\n\x12METHOD_UNSPECIFIED\x10\x00\x12\x12\n\x0eMETHOD_GRADCAM\x10\x01\x12\x13\n\x0fMETHOD_SALIENCY\x10\x02\x12\x1f\n\x1bMETHOD_INTEGRATED_GRADIENTS\x10\x03\x42\x08\n\x06_layerB\x08\n\x06_steps\"\xab\x02\n\x0c\x45xplainFacts\x12\r\n\x05layer\x18\x01 \x01(\t\x12\x33\n\x07samples\x18\x02 \x03(\x0b\x32\".layerscope.v1.ExplainFacts.Sample\x1a\xd6\x01\n\x06Sample\x12\x12\n\x05index\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05label\x18\x02 \x01(\t\x12\x18\n\x0bprobability\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05score\x18\x04 \x01(\x01\x12\x1f\n\x12\x63ompleteness_error\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0e\x62\x61seline_score\x18\x06 \x01(\x01H\x03\x88\x01\x01\x42\x08\n\x06_indexB\x0e\n\x0c_probabilityB\x15\n\x13_completeness_errorB\x11\n\x0f_baseline_score\"\xc9\x01\n\tAttention\x12\'\n\x07\x66orward\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.Forward\x12\x0e\n\x06layers\x18\x02 \x03(\t\x12\x12\n\x05query\x18\x03 \x01(\x11H\x00\x88\x01\x01\x12\x0e\n\x06sample\x18\x04 \x01(\r\x12\x13\n\x0bskip_arrays\x18\x05 \x01(\x08\x12\x15\n\rskip_pictures\x18\x06 \x01(\x08\x12)\n\x07picture\x18\x07 \x01(\x0b\x32\x18.layerscope.v1.GridsViewB\x08\n\x06_query\"\x91\x01\n\x0e\x41ttentionFacts\x12\x36\n\x07patches\x18\x01 \x01(\x0b\x32%.layerscope.v1.AttentionFacts.Patches\x12\r\n\x05names\x18\x02 \x03(\t\x1a\x38\n\x07Patches\x12\x0e\n\x06prefix\x18\x01 \x01(\r\x12\x0c\n\x04rows\x18\x02 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x03 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blayerscope/v1/explain.proto\x12\rlayerscope.v1\x1a\x19layerscope/v1/probe.proto\x1a\x1clayerscope/v1/steering.proto\x1a\x1alayerscope/v1/tensor.proto\"\xf2\x02\n\x07\x45xplain\x12\'\n\x07\x66orward\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.Forward\x12-\n\x06method\x18\x02 \x01(\x0e\x32\x1d.layerscope.v1.Explain.Method\x12\x12\n\x05layer\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05steps\x18\x04 \x01(\rH\x01\x88\x01\x01\x12&\n\x08\x62\x61seline\x18\x05 \x01(\x0b\x32\x14.layerscope.v1.Input\x12)\n\x07picture\x18\x06 \x01(\x0b\x32\x18.layerscope.v1.GridsView\x12\x14\n\x0cskip_picture\x18\x07 \x01(\x08\"j\n\x06Method\x12\x16\n\x12METHOD_UNSPECIFIED\x10\x00\x12\x12\n\x0eMETHOD_GRADCAM\x10\x01\x12\x13\n\x0fMETHOD_SALIENCY\x10\x02\x12\x1f\n\x1bMETHOD_INTEGRATED_GRADIENTS\x10\x03\x42\x08\n\x06_layerB\x08\n\x06_steps\"\xab\x02\n\x0c\x45xplainFacts\x12\r\n\x05layer\x18\x01 \x01(\t\x12\x33\n\x07samples\x18\x02 \x03(\x0b\x32\".layerscope.v1.ExplainFacts.Sample\x1a\xd6\x01\n\x06Sample\x12\x12\n\x05index\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\r\n\x05label\x18\x02 \x01(\t\x12\x18\n\x0bprobability\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05score\x18\x04 \x01(\x01\x12\x1f\n\x12\x63ompleteness_error\x18\x05 \x01(\x01H\x02\x88\x01\x01\x12\x1b\n\x0e\x62\x61seline_score\x18\x06 \x01(\x01H\x03\x88\x01\x01\x42\x08\n\x06_indexB\x0e\n\x0c_probabilityB\x15\n\x13_completeness_errorB\x11\n\x0f_baseline_score\"\xc9\x01\n\tAttention\x12\'\n\x07\x66orward\x18\x01 \x01(\x0b\x32\x16.layerscope.v1.Forward\x12\x0e\n\x06layers\x18\x02 \x03(\t\x12\x12\n\x05query\x18\x03 \x01(\x11H\x00\x88\x01\x01\x12\x0e\n\x06sample\x18\x04 \x01(\r\x12\x13\n\x0bskip_arrays\x18\x05 \x01(\x08\x12\x15\n\rskip_pictures\x18\x06 \x01(\x08\x12)\n\x07picture\x18\x07 \x01(\x0b\x32\x18.layerscope.v1.GridsViewB\x08\n\x06_query\"\x91\x01\n\x0e\x41ttentionFacts\x12\x36\n\x07patches\x18\x01 \x01(\x0b\x32%.layerscope.v1.AttentionFacts.Patches\x12\r\n\x05names\x18\x02 \x03(\t\x1a\x38\n\x07Patches\x12\x0e\n\x06prefix\x18\x01 \x01(\r\x12\x0c\n\x04rows\x18\x02 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x03 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,17 +35,17 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'layerscope.v1.explain_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EXPLAIN']._serialized_start=132
-  _globals['_EXPLAIN']._serialized_end=480
-  _globals['_EXPLAIN_METHOD']._serialized_start=354
-  _globals['_EXPLAIN_METHOD']._serialized_end=460
-  _globals['_EXPLAINFACTS']._serialized_start=483
-  _globals['_EXPLAINFACTS']._serialized_end=782
-  _globals['_EXPLAINFACTS_SAMPLE']._serialized_start=568
-  _globals['_EXPLAINFACTS_SAMPLE']._serialized_end=782
-  _globals['_ATTENTION']._serialized_start=785
-  _globals['_ATTENTION']._serialized_end=986
-  _globals['_ATTENTIONFACTS']._serialized_start=989
-  _globals['_ATTENTIONFACTS']._serialized_end=1134
-  _globals['_ATTENTIONFACTS_PATCHES']._serialized_start=1078
-  _globals['_ATTENTIONFACTS_PATCHES']._serialized_end=1134
+  _globals['_EXPLAIN']._serialized_end=502
+  _globals['_EXPLAIN_METHOD']._serialized_start=376
+  _globals['_EXPLAIN_METHOD']._serialized_end=482
+  _globals['_EXPLAINFACTS']._serialized_start=505
+  _globals['_EXPLAINFACTS']._serialized_end=804
+  _globals['_EXPLAINFACTS_SAMPLE']._serialized_start=590
+  _globals['_EXPLAINFACTS_SAMPLE']._serialized_end=804
+  _globals['_ATTENTION']._serialized_start=807
+  _globals['_ATTENTION']._serialized_end=1008
+  _globals['_ATTENTIONFACTS']._serialized_start=1011
+  _globals['_ATTENTIONFACTS']._serialized_end=1156
+  _globals['_ATTENTIONFACTS_PATCHES']._serialized_start=1100
+  _globals['_ATTENTIONFACTS_PATCHES']._serialized_end=1156
 # @@protoc_insertion_point(module_scope)

@@ -59,11 +59,16 @@ class Explain(google.protobuf.message.Message):
     STEPS_FIELD_NUMBER: builtins.int
     BASELINE_FIELD_NUMBER: builtins.int
     PICTURE_FIELD_NUMBER: builtins.int
+    SKIP_PICTURE_FIELD_NUMBER: builtins.int
     method: global___Explain.Method.ValueType
     layer: builtins.str
     """For Grad-CAM: one tensor's name. By default the server chooses."""
     steps: builtins.int
     """For integrated gradients: Gauss-Legendre points. Default 50, at most 1,000."""
+    skip_picture: builtins.bool
+    """For a client that draws the picture itself. In its place comes the tensor "photos" if the input
+    holds images: what the model saw, as uint8 samples × height × width × RGB.
+    """
     @property
     def forward(self) -> layerscope.v1.steering_pb2.Forward:
         """Its steering holds the target and the edits."""
@@ -85,9 +90,10 @@ class Explain(google.protobuf.message.Message):
         steps: builtins.int | None = ...,
         baseline: layerscope.v1.tensor_pb2.Input | None = ...,
         picture: layerscope.v1.probe_pb2.GridsView | None = ...,
+        skip_picture: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_layer", b"_layer", "_steps", b"_steps", "baseline", b"baseline", "forward", b"forward", "layer", b"layer", "picture", b"picture", "steps", b"steps"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_layer", b"_layer", "_steps", b"_steps", "baseline", b"baseline", "forward", b"forward", "layer", b"layer", "method", b"method", "picture", b"picture", "steps", b"steps"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_layer", b"_layer", "_steps", b"_steps", "baseline", b"baseline", "forward", b"forward", "layer", b"layer", "method", b"method", "picture", b"picture", "skip_picture", b"skip_picture", "steps", b"steps"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_layer", b"_layer"]) -> typing.Literal["layer"] | None: ...
     @typing.overload

@@ -6,9 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from layerscope import _requests
 from layerscope._channel import Channel
-from layerscope._inspection import Inspection
 from layerscope._probes import selector_items
 from layerscope.errors import InvalidInput
 from layerscope.options import Selector
@@ -18,13 +16,15 @@ from layerscope.views.files import StrPath
 from layerscope.views.grid import FORMATS, Grid
 from layerscope.views.subject import Patches
 from layerscope.views.text import count_text, printable
-from layerscope.why.explain import ARRAY_SUFFIXES, QuestionOptions, write_question
+from layerscope.why.explain import ARRAY_SUFFIXES
+from layerscope.why.findings import source_text
+from layerscope.why.questions import PicturedOptions, ask, check_options, read_message, write_pictured
 from layerscope.wire.options import encode_options
 
 _ROLLOUT = "rollout"
 
 
-class AttentionOptions(QuestionOptions, total=False):
+class AttentionOptions(PicturedOptions, total=False):
     query: int | None
     """The token whose attention is drawn."""
     sample: int | None
@@ -67,8 +67,7 @@ class Attention(Results[NDArray[Any]]):
         return replace(self.grids, _values=rollout if single else {**self.grids, **rollout})
 
     def __repr__(self) -> str:
-        source = f"{printable(self.origin.source)}{' (untrained)' * self.origin.untrained}"
-        return f"<Attention of {source}: {count_text(len(self.names), 'layer')}>"
+        return f"<Attention of {printable(source_text(self.origin))}: {count_text(len(self.names), 'layer')}>"
 
     def _repr_png_(self) -> bytes | None:
         return self.pictures(single=True)._repr_png_()
@@ -78,9 +77,10 @@ class Attention(Results[NDArray[Any]]):
 
 
 def attention(channel: Channel, model: str, x: Any, layers: Selector, options: AttentionOptions) -> Attention:
+    check_options(options, AttentionOptions.__optional_keys__)
     request = service_pb2.InspectRequest()
     message = request.attention
-    writer = write_question(message, model, x, options, AttentionOptions)
+    writer = write_pictured(message, model, x, options)
     message.layers.extend(selector_items(layers))
     message.skip_arrays, message.skip_pictures = not options.get("arrays", True), not options.get("pictures", True)
     encode_options({"sample": options.get("sample")}, message)
@@ -88,9 +88,9 @@ def attention(channel: Channel, model: str, x: Any, layers: Selector, options: A
         message.MergeFrom(explain_pb2.Attention(query=options.get("query")))
     except (TypeError, ValueError):
         raise InvalidInput(f"query={options['query']!r} is not valid; give a token's position") from None
-    inspection = Inspection(channel.inspect(_requests.seal(request, writer), options.get("timeout")))
+    inspection = ask(channel, request, writer, options.get("timeout"))
     arrays, grids, rollout, rollout_grid, found = inspection.by_probe(5)
-    facts = explain_pb2.AttentionFacts.FromString(found["facts"].tobytes())
+    facts = read_message(found, "facts", explain_pb2.AttentionFacts)
     patches = Patches(facts.patches.prefix, facts.patches.rows, facts.patches.columns)
     return Attention(
         dict(arrays),

@@ -1,8 +1,6 @@
 """How two passes differ, layer by layer."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any
@@ -11,7 +9,6 @@ from layerscope._assembler import decode_origin
 from layerscope._channel import Channel
 from layerscope._inputs import InputWriter
 from layerscope._probes import selector_items
-from layerscope._requests import seal
 from layerscope.errors import InvalidInput
 from layerscope.options import Reduction, Selector
 from layerscope.results import Origin
@@ -19,7 +16,9 @@ from layerscope.v1 import diagnose_pb2, service_pb2
 from layerscope.views import notebook
 from layerscope.views.grid import Format, Grid
 from layerscope.views.text import number_text, printable, shape_text
-from layerscope.why.findings import Finding, ask, check_options, source_text, table_lines
+from layerscope.why.findings import Finding, source_text, table_lines
+from layerscope.why.questions import ask, check_options, optional, read_message
+from layerscope.why.rows import Rows, shape_of, status_word
 from layerscope.why.steering import Edit, write_steering
 from layerscope.wire.options import encode_options
 
@@ -55,22 +54,13 @@ class Difference:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Finding, Mapping[str, Difference]):
+class Comparison(Finding, Rows[Difference]):
     """A `Difference` for each tensor of either side, in the order of the pass."""
 
     first: Origin
     second: Origin
     tolerance: float
     _rows: dict[str, Difference]
-
-    def __getitem__(self, name: str) -> Difference:
-        return self._rows[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rows)
-
-    def __len__(self) -> int:
-        return len(self._rows)
 
     @property
     def diverges_at(self) -> str | None:
@@ -79,12 +69,11 @@ class Comparison(Finding, Mapping[str, Difference]):
 
     @property
     def verdict(self) -> str:
-        counts = Counter(row.status for row in self.values())
-        tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+        statuses, tally, agreeing = {row.status for row in self.values()}, self.tally(), {"equal", "close"}
         if name := self.diverges_at:
             text = f"first diverges at {name}"
-        elif counts["equal"] + counts["close"]:
-            text = "no layer diverges" + " of those that match in name and shape" * bool({*counts} - {"equal", "close"})
+        elif statuses & agreeing:
+            text = "no layer diverges" + " of those that match in name and shape" * bool(statuses - agreeing)
         else:
             return f"no layer has one name and shape on both sides ({tally}); pool= or tokens= can even out lengths"
         return f"{text} (tolerance {number_text(self.tolerance, 2)}; {tally})"
@@ -95,9 +84,8 @@ class Comparison(Finding, Mapping[str, Difference]):
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON, which has no infinity: an infinite `relative` is None."""
-        rows = [asdict(row) | {"relative": None if row.relative == math.inf else row.relative} for row in self.values()]
         sides = {"first": asdict(self.first), "second": asdict(self.second)}
-        return sides | {"tolerance": self.tolerance, "diverges_at": self.diverges_at, "layers": rows}
+        return sides | {"tolerance": self.tolerance, "diverges_at": self.diverges_at, "layers": self._row_dicts()}
 
     def picture(self, format: Format = "png") -> Grid:
         """The relative error by depth."""
@@ -122,13 +110,10 @@ def _cells(row: Difference) -> list[str]:
     return [row.name, row.status, " → ".join(shapes), "" if row.cosine is None else f"{row.cosine:.6f}", *errors]
 
 
-def _difference(row: Any) -> Difference:
-    status = diagnose_pb2.Comparison.Status.Name(row.status).removeprefix("STATUS_").lower().replace("_", "-")
-    shapes: Any = {
-        side: tuple(getattr(row, side).shape) if row.HasField(side) else None for side in ("first", "second")
-    }
-    numbers: Any = {key: getattr(row, key) if row.HasField(key) else None for key in ("relative", "cosine", "largest")}
-    return Difference(row.name, status, **shapes, **numbers)
+def _difference(row: diagnose_pb2.Comparison.Row) -> Difference:
+    status = status_word(diagnose_pb2.Comparison.Status.Name(row.status))
+    numbers = (optional(row, field) for field in ("relative", "cosine", "largest"))
+    return Difference(row.name, status, shape_of(row, "first"), shape_of(row, "second"), *numbers)
 
 
 def compare(channel: Channel, model: str, x: Any, second: Any, options: CompareOptions) -> Comparison:
@@ -153,6 +138,7 @@ def compare(channel: Channel, model: str, x: Any, second: Any, options: CompareO
     if second is not None:
         writer.input(asked.second.input, second)
     write_steering(asked.second.steering, {"edits": options.get("edits")}, writer)
-    _, found = ask(channel, seal(request, writer), options.get("timeout"), diagnose_pb2.Comparison)
+    got = ask(channel, request, writer, options.get("timeout")).collect()
+    found = read_message(got, "compare", diagnose_pb2.Comparison)
     rows = {row.name: _difference(row) for row in found.rows}
     return Comparison(decode_origin(found.first), decode_origin(found.second), found.tolerance, rows)

@@ -1,20 +1,21 @@
 """How two sets of weights differ."""
 
-import dataclasses
 import html
 import json
-import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from layerscope._assembler import cut_short, decode_origin
+from layerscope.errors import InvalidInput
 from layerscope.results import Origin
 from layerscope.v1 import service_pb2
 from layerscope.views.files import StrPath, write_atomic
 from layerscope.views.text import number_text, printable
+from layerscope.why.findings import source_text
+from layerscope.why.questions import optional
+from layerscope.why.rows import Rows, shape_of, status_word
 
 
 @dataclass(frozen=True)
@@ -31,46 +32,25 @@ class Change:
 
 
 @dataclass(frozen=True, eq=False)
-class Diff(Mapping[str, Change]):
+class Diff(Rows[Change]):
     """A `Change` for each state-dict key of either side."""
 
     before: Origin
     after: Origin
-    _changes: dict[str, Change]
-
-    def __getitem__(self, name: str) -> Change:
-        return self._changes[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._changes)
-
-    def __len__(self) -> int:
-        return len(self._changes)
-
-    def tally(self) -> str:
-        counts = Counter(change.status for change in self.values())
-        return ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    _rows: dict[str, Change]
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON, which has no infinity: an infinite `relative` is None."""
-        return {
-            "before": dataclasses.asdict(self.before),
-            "after": dataclasses.asdict(self.after),
-            "changes": [
-                dataclasses.asdict(change) | ({"relative": None} if change.relative == math.inf else {})
-                for change in self.values()
-            ],
-        }
+        return {"before": asdict(self.before), "after": asdict(self.after), "changes": self._row_dicts()}
 
     def save(self, path: StrPath) -> Path:
-        """Writes `to_dict()` as JSON."""
+        """Writes `to_dict()` to a .json file."""
+        if Path(path).suffix.lower() != ".json":
+            raise InvalidInput(f"a diff is saved as JSON; end the name {printable(str(path))} with .json")
         return write_atomic(path, json.dumps(self.to_dict(), indent=1).encode())
 
     def __repr__(self) -> str:
-        sides = [
-            printable(side.source) + (" (untrained)" if side.untrained else "") for side in (self.before, self.after)
-        ]
-        return f"<Diff from {sides[0]} to {sides[1]}: {self.tally()}>"
+        return printable(f"<Diff from {source_text(self.before)} to {source_text(self.after)}: {self.tally()}>")
 
     def _repr_html_(self) -> str:
         rows = [["key", "status", "relative change", "cosine"]] + [
@@ -84,11 +64,11 @@ class Diff(Mapping[str, Change]):
 def _change(message: service_pb2.Change) -> Change:
     return Change(
         name=message.name,
-        status=service_pb2.ChangeStatus.Name(message.status).removeprefix("CHANGE_STATUS_").lower().replace("_", "-"),
-        before=tuple(message.before.shape) if message.HasField("before") else None,
-        after=tuple(message.after.shape) if message.HasField("after") else None,
-        relative=message.relative if message.HasField("relative") else None,
-        cosine=message.cosine if message.HasField("cosine") else None,
+        status=status_word(service_pb2.ChangeStatus.Name(message.status)),
+        before=shape_of(message, "before"),
+        after=shape_of(message, "after"),
+        relative=optional(message, "relative"),
+        cosine=optional(message, "cosine"),
     )
 
 

@@ -1,38 +1,29 @@
 """What a target rests on."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope import _requests
 from layerscope._channel import Channel
-from layerscope._inputs import InputWriter
-from layerscope._inspection import Inspection
-from layerscope.errors import InvalidInput, NotFound
+from layerscope.options import GridOptions
 from layerscope.results import Origin, Results
 from layerscope.v1 import explain_pb2, service_pb2
 from layerscope.views.files import StrPath
 from layerscope.views.grid import Grid, picture_format
 from layerscope.views.text import printable, shape_text
-from layerscope.why.steering import Edit, Target, write_steering
-from layerscope.wire.options import encode_options
+from layerscope.why.findings import source_text
+from layerscope.why.questions import PicturedOptions, ask, check_options, optional, read_message, write_pictured
+from layerscope.why.steering import Target
+from layerscope.wire.options import decode_options, encode_options
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 
 
-class QuestionOptions(TypedDict, total=False):
-    edits: Sequence[Edit] | None
-    cmap: str | None
-    width: int | None
-    format: Literal["png", "jpeg", "webp"] | None
-    timeout: float | None
-
-
-class ExplainOptions(QuestionOptions, total=False):
+class ExplainOptions(PicturedOptions, total=False):
     target: Target | None
     layer: str | None
     """For Grad-CAM, in place of the one that the server chooses."""
@@ -52,18 +43,39 @@ class Explained(NamedTuple):
     completeness_error: float | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
     method: str
-    layer: str
-    """The tensor at which gradients were taken."""
     values: NDArray[np.floating[Any]]
     layout: str
-    grid: Grid
-    targets: tuple[Explained, ...]
     origin: Origin
-    tokens: list[list[str]] | None = None
-    mask: NDArray[np.bool_] | None = None
+    tokens: list[list[str]] | None
+    mask: NDArray[np.bool_] | None
+    _facts: explain_pb2.ExplainFacts
+    _photos: NDArray[np.uint8] | None
+    _look: GridOptions
+
+    @property
+    def layer(self) -> str:
+        """The tensor at which gradients were taken."""
+        return self._facts.layer
+
+    @property
+    def targets(self) -> tuple[Explained, ...]:
+        return tuple(map(_explained, self._facts.samples))
+
+    @cached_property
+    def grid(self) -> Grid:
+        """The picture, which is drawn here on its first use."""
+        from layerscope.views.why.explanation import Evidence, draw_explanation
+
+        words = None
+        if self.tokens and self.mask is not None:
+            rows = zip(self.tokens, self.mask, strict=True)
+            words = [[token if real else None for token, real in zip(*row, strict=True)] for row in rows]
+        untrained = self.origin.untrained
+        evidence = Evidence(self.method, self._facts, self.values, self.layout, self._photos, words, untrained)
+        return draw_explanation(evidence, self._look)
 
     def save(self, path: StrPath) -> Path:
         """Writes the picture, or to `.npy`, `.npz` or `.safetensors` the values."""
@@ -74,7 +86,8 @@ class Explanation:
         return values.save(path)[0]
 
     def __repr__(self) -> str:
-        return f"<Explanation {printable(self.grid.title)}: {shape_text(self.values.shape)} {self.layout}>"
+        what = printable(f"{source_text(self.origin)}, {self.method} at {self.layer}")
+        return f"<Explanation of {what}: {shape_text(self.values.shape)} {self.layout}>"
 
     def _repr_png_(self) -> bytes:
         return self.grid._repr_png_()
@@ -83,34 +96,34 @@ class Explanation:
         return self.grid._repr_html_()
 
 
-def write_question(
-    message: explain_pb2.Explain | explain_pb2.Attention, model: str, x: Any, options: Mapping[str, Any], known: Any
-) -> InputWriter:
-    """Writes the pass and the picture's options. `known` is the call's TypedDict."""
-    if unknown := options.keys() - known.__optional_keys__:
-        raise InvalidInput(str(NotFound.among("option", min(unknown), known.__optional_keys__)))
-    writer = InputWriter()
-    message.forward.model = model
-    writer.input(message.forward.input, x)
-    write_steering(message.forward.steering, {"target": options.get("target"), "edits": options.get("edits")}, writer)
-    encode_options({key: options.get(key) for key in ("cmap", "width", "format")}, message.picture)
-    return writer
-
-
 def _explained(sample: explain_pb2.ExplainFacts.Sample) -> Explained:
-    given = {field.name: value for field, value in sample.ListFields()}
-    chance, before, error = (given.get(key) for key in ("probability", "baseline_score", "completeness_error"))
-    return Explained(given.get("index"), sample.label, chance, sample.score, before, error)
+    return Explained(
+        id=optional(sample, "index"),
+        label=sample.label,
+        probability=optional(sample, "probability"),
+        score=sample.score,
+        baseline_score=optional(sample, "baseline_score"),
+        completeness_error=optional(sample, "completeness_error"),
+    )
 
 
 def explain(channel: Channel, model: str, x: Any, method: str, options: ExplainOptions) -> Explanation:
-    request = service_pb2.InspectRequest()
-    writer = write_question(request.explain, model, x, options, ExplainOptions)
-    encode_options({"method": method, "layer": options.get("layer"), "steps": options.get("steps")}, request.explain)
+    check_options(options, ExplainOptions.__optional_keys__)
+    request = service_pb2.InspectRequest(explain=explain_pb2.Explain(skip_picture=True))
+    asked = request.explain
+    writer = write_pictured(asked, model, x, options)
+    encode_options({"method": str(method), "layer": options.get("layer"), "steps": options.get("steps")}, asked)
     if options.get("baseline") is not None:
-        writer.input(request.explain.baseline, options["baseline"])
-    got = Inspection(channel.inspect(_requests.seal(request, writer), options.get("timeout"))).collect()
-    facts = explain_pb2.ExplainFacts.FromString(got["facts"].tobytes())
-    targets = tuple(map(_explained, facts.samples))
-    values, layout = got["values"], got.layouts["values"]
-    return Explanation(method, facts.layer, values, layout, got["picture"], targets, got.origin, got.tokens, got.mask)
+        writer.input(asked.baseline, options["baseline"])
+    got = ask(channel, request, writer, options.get("timeout")).collect()
+    return Explanation(
+        method,
+        got["values"],
+        got.layouts["values"],
+        got.origin,
+        got.tokens,
+        got.mask,
+        _facts=read_message(got, "facts", explain_pb2.ExplainFacts),
+        _photos=got.get("photos"),
+        _look=decode_options(asked.picture),
+    )

@@ -7,14 +7,14 @@ import numpy as np
 
 from layerscope._channel import Channel
 from layerscope._inputs import InputWriter
-from layerscope._requests import seal
 from layerscope.errors import InvalidInput
 from layerscope.results import Origin
 from layerscope.v1 import diagnose_pb2, service_pb2
 from layerscope.views.grid import Format, Grid
 from layerscope.views.stats import Stats
 from layerscope.views.text import count_text, number_text, printable, shape_text
-from layerscope.why.findings import Finding, ask, check_options, source_text, table_lines
+from layerscope.why.findings import Finding, source_text, table_lines
+from layerscope.why.questions import ask, check_options, optional, read_message
 from layerscope.wire.values import decode_stats
 
 _SENTENCES = {
@@ -113,7 +113,7 @@ def _cells(stats: Stats) -> list[str]:
 
 
 def _decode(origin: Origin, message: diagnose_pb2.NanReport) -> NanReport:
-    report = NanReport(origin, tuple(message.masks), message.steps if message.HasField("steps") else None)
+    report = NanReport(origin, tuple(message.masks), optional(message, "steps"))
     if not message.HasField("fault"):
         return report
     fault = message.fault
@@ -126,8 +126,8 @@ def _decode(origin: Origin, message: diagnose_pb2.NanReport) -> NanReport:
         module_type=fault.module_type,
         inputs=tuple(inputs),
         output=output,
-        reaches_output=fault.reaches_output if fault.HasField("reaches_output") else None,
-        step=fault.step if fault.HasField("step") else None,
+        reaches_output=optional(fault, "reaches_output"),
+        step=optional(fault, "step"),
     )
 
 
@@ -135,10 +135,9 @@ def find_nan(channel: Channel, model: str, x: Any, options: FindNanOptions) -> N
     check_options(options, FindNanOptions.__optional_keys__)
     if (steps := options.get("steps")) is not None and not (isinstance(steps, int | np.integer) and 0 < steps < 2**63):
         raise InvalidInput(f"steps={steps!r} is not valid; give a whole number above zero")
-    request, writer = (
-        service_pb2.InspectRequest(find_nan=diagnose_pb2.FindNan(model=model, steps=steps or 0)),
-        InputWriter(),
-    )
+    request = service_pb2.InspectRequest(find_nan=diagnose_pb2.FindNan(model=model, steps=steps or 0))
+    writer = InputWriter()
     if x is not None:
         writer.input(request.find_nan.input, x)
-    return _decode(*ask(channel, seal(request, writer), options.get("timeout"), diagnose_pb2.NanReport))
+    got = ask(channel, request, writer, options.get("timeout")).collect()
+    return _decode(got.origin, read_message(got, "find_nan", diagnose_pb2.NanReport))

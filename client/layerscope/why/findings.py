@@ -1,38 +1,16 @@
-"""What the answers of `find_nan` and `compare` share: how they arrive, print, show and save."""
+"""What the answers of `find_nan` and `compare` share: how they print, show and save."""
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from google.protobuf.message import DecodeError, Message
-
-from layerscope._channel import Channel
-from layerscope._inspection import Inspection
-from layerscope._requests import Outgoing
-from layerscope.errors import Error, InvalidInput, NotFound
 from layerscope.results import Origin
 from layerscope.views.files import StrPath, write_atomic
 from layerscope.views.grid import Format, Grid, picture_format
 from layerscope.views.saving import json_bytes
 from layerscope.views.text import printable
-
-M = TypeVar("M", bound=Message)
-
-
-def check_options(given: Collection[str], known: Collection[str]) -> None:
-    if unknown := set(given) - set(known):
-        raise InvalidInput(str(NotFound.among("option of the call", min(unknown), known)))
-
-
-def ask(channel: Channel, outgoing: Outgoing, timeout: float | None, kind: type[M]) -> tuple[Origin, M]:
-    results = Inspection(channel.inspect(outgoing, timeout)).collect()
-    try:
-        (payload,) = results.values()
-        return results.origin, kind.FromString(payload.tobytes())
-    except (DecodeError, ValueError):
-        raise Error("the server sent a malformed answer; check that it is a layerscope server") from None
 
 
 def source_text(origin: Origin) -> str:

@@ -1,7 +1,7 @@
 """What a call can ask of the pass itself: where to stop, what to differentiate, and what to edit."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
@@ -112,8 +112,8 @@ def write_steering(message: steering_pb2.Steering, steering: Steering, writer: I
             raise InvalidInput(
                 f"target={target!r} is not valid; pass a class's index or label, a list of them, or ls.channel(...)"
             ) from None
-    edits = steering.get("edits") or ()
-    for edit in [edits] if isinstance(edits, Edit) else edits:
+    edits: object = steering.get("edits") or ()
+    for edit in edits if isinstance(edits, Iterable) else [edits]:
         if not isinstance(edit, Edit):
             raise InvalidInput(f"a {type(edit).__name__} is no edit; use ls.zero, ls.scale, ls.add or ls.patch")
         written = message.edits.add()

@@ -16,6 +16,7 @@ from layerscope_server.explain.gradcam import gradcam
 from layerscope_server.explain.inputs import integrated_gradients, saliency
 from layerscope_server.explain.slopes import Question, Slopes
 from layerscope_server.inputs import Blobs, read_batch
+from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named
 from layerscope_server.selectors import check_selectors
 from layerscope_server.steering.plan import read_plan
@@ -85,7 +86,10 @@ def run_explain(catalogue: Catalogue, request: service_pb2.InspectRequest, blobs
         facts = _facts(question, slopes, named, start)
     values = named.tensor.cpu()
     photos = named.pixels() if named.pixels else None
-    evidence = Evidence(method, facts, values.numpy(), named.layout.axes, photos, named.tokens, answer.untrained)
     answer.array(0, replace(named, name="values", tensor=values))
-    answer.picture(0, "picture", lambda: draw_explanation(evidence, options))
+    if not asked.skip_picture:
+        evidence = Evidence(method, facts, values.numpy(), named.layout.axes, photos, named.tokens, answer.untrained)
+        answer.picture(0, "picture", lambda: draw_explanation(evidence, options))
+    elif photos is not None:
+        answer.array(0, Named("photos", torch.from_numpy(photos), Layout("NHWC")))
     answer.facts(0, facts)
