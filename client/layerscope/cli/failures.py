@@ -12,12 +12,13 @@ import typer
 from layerscope.cli.terminal import note
 from layerscope.errors import Error
 
-_FLAGS = {"image": "--pixels", "text": "--text", "audio": "--rate", "embedded": "the flags that --help lists"}
+# Some remedies name Python functions, which are flags here. A user's file name is in quotes, and stays.
+_FLAGS = {"image": "--pixels", "text": "--text", "embedded": "the flags that --help lists"}
+_PYTHON_REMEDY = re.compile(rf"(?<= )ls\.({'|'.join(_FLAGS)})(\([^()]*\))?(?![\w.'])")
 
 
 def complain(message: object) -> None:
-    # Some remedies name Python functions, which are flags here.
-    text = re.sub(r"\bls\.(image|text|audio|embedded)\b(\([^()]*\))?", lambda match: _FLAGS[match[1]], str(message))
+    text = _PYTHON_REMEDY.sub(lambda match: _FLAGS[match[1]], str(message))
     # A connection string in the wrong place comes back in the complaint about it.
     text = re.sub(r"(layerscope:/+)\S*@", r"\1…@", text)
     note(f"error: {text}")

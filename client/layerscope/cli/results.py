@@ -1,6 +1,6 @@
 """Arrays, pictures and statistics, as a table or as JSON, and as files."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
@@ -9,10 +9,11 @@ from typer import Option
 
 import layerscope as ls
 from layerscope.cli.flags import Json
-from layerscope.cli.terminal import note, note_written, print_json, print_table, say
+from layerscope.cli.outputs import check_output
+from layerscope.cli.terminal import note_written, print_json, print_table, say
+from layerscope.views.saving import PICTURES
 from layerscope.views.text import number_text, shape_text
 
-_MOST_SHOWN = 8
 _NUMBERS = ("Mean", "Std", "Min", "Max", "Zeros")
 
 
@@ -41,13 +42,15 @@ def _grid_facts(grid: ls.Grid) -> dict[str, Any]:
 
 def _stats_row(stats: ls.Stats, _: str) -> Sequence[str]:
     numbers = map(number_text, (stats.mean, stats.std, stats.min, stats.max))
-    zeros = share_text(stats.zeros, stats.count)
-    dead = f"{stats.dead:,}/{stats.channels:,} ({share_text(stats.dead, stats.channels)})" if stats.dead else ""
+    zeros = _share_text(stats.zeros, stats.count)
+    dead = "" if stats.dead is None else str(stats.dead)
+    if stats.dead:
+        dead = f"{stats.dead:,}/{stats.channels:,} ({_share_text(stats.dead, stats.channels)})"
     broken = ", ".join(f"{count:,} {what}" for count, what in ((stats.nan, "NaN"), (stats.inf, "Inf")) if count)
-    return shape_text(stats.shape), *numbers, zeros, stats.sparkline, dead or "0" * (stats.dead == 0), broken
+    return shape_text(stats.shape), *numbers, zeros, stats.sparkline, dead, broken
 
 
-def share_text(part: int, whole: int | None) -> str:
+def _share_text(part: int, whole: int | None) -> str:
     """A percentage that is 0% or 100% only if it is exactly that."""
     if not whole:
         return ""
@@ -69,19 +72,25 @@ def print_results(results: ls.Results[Any], kind: Kind) -> None:
 
 @dataclass(frozen=True)
 class Delivery:
-    out: Annotated[str | None, Option("--out", "-o", metavar="PATH", help="A file, or a folder, to save to.")] = None
+    out: Annotated[
+        str | None, Option("--out", "-o", metavar="PATH", help="Save here, in a form that is listed above.")
+    ] = None
     as_json: Json = False
 
-    def deliver(self, results: ls.Results[Any], kind: Kind, samples: Mapping[int, str] | None = None) -> None:
-        """`samples` names those of the batch that the results hold, in their order."""
+    def check_pictures(self, *, shown: bool) -> None:
+        if self.out is None and not shown and not self.as_json:
+            raise ls.InvalidInput("the pictures have nowhere to go; add -o pictures/ or --show")
+        check_output(self.out, PICTURES, folder=True)
+
+    def deliver(self, results: ls.Results[Any], kind: Kind, samples: Sequence[tuple[int, str]] = ()) -> None:
+        """`samples` has the index in the batch and the name of each that the results hold, in their order."""
         files = [] if self.out is None else results.save(self.out)
-        samples = samples or {}
         if self.as_json:
             values = {name: kind.facts(each) | {"layout": results.layouts.get(name)} for name, each in results.items()}
             print_json(
                 asdict(results.origin)
                 | {
-                    "samples": [{"index": index, "input": name} for index, name in samples.items()],
+                    "samples": [{"index": index, "input": name} for index, name in samples],
                     "tokens": results.tokens,
                     "mask": None if results.mask is None else results.mask.tolist(),
                     "results": values,
@@ -90,7 +99,7 @@ class Delivery:
             )
         else:
             say(origin_text(results.origin))
-            for index, name in samples.items():
+            for index, name in samples:
                 say(f"Sample {index}: {name}" + _tokens_text(results, index))
             print_results(results, kind)
         note_written(files)
@@ -100,18 +109,3 @@ def _tokens_text(results: ls.Results[Any], sample: int) -> str:
     if results.tokens is None or results.mask is None:
         return ""
     return f"  {[token for token, real in zip(results.tokens[sample], results.mask[sample], strict=True) if real]}"
-
-
-def show(pictures: Iterable[ls.Grid]) -> None:
-    grids = list(pictures)
-    for grid in grids[:_MOST_SHOWN]:
-        grid.show()
-    if len(grids) > _MOST_SHOWN:
-        note(f"Opened the first {_MOST_SHOWN} of {len(grids)} pictures; choose with -l, or try --style overview")
-
-
-def show_histograms(results: ls.Results[ls.Stats]) -> None:
-    from layerscope.views.styles import draw_histogram, draw_histograms
-
-    stats = list(results.values())
-    show([draw_histogram(stats[0], {}) if len(stats) == 1 else draw_histograms(stats, {})])

@@ -1,10 +1,12 @@
 """All that commands print. Text goes out as it is, never as markup, and with control characters escaped."""
 
 import json
+import math
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from layerscope.views.text import count_text, printable
 
@@ -19,7 +21,13 @@ def note(text: str) -> None:
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, allow_nan=False))
+    print(json.dumps(document, allow_nan=False), flush=True)
+
+
+def json_record(record: NamedTuple) -> dict[str, Any]:
+    """Its fields. JSON has no NaN or Inf, so those are None."""
+    fields = record._asdict().items()
+    return {key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in fields}
 
 
 def note_written(files: Sequence[Path]) -> None:

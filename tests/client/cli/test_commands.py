@@ -81,10 +81,11 @@ def test_a_custom_model_gives_its_own_numbers(cli, net):
 
 
 def test_activations_are_reduced_and_say_which_sample_is_which(cli, net):
-    ran = cli(f"activations {CUSTOM} a.png b.png -l 0 --samples 1,0 --channels 1:3 --pool mean -o x.npz --json")
-    assert ran.json["samples"] == [{"index": 1, "input": "b.png"}, {"index": 0, "input": "a.png"}]
+    ran = cli(f"activations {CUSTOM} a.png b.png -l 0 --samples 1,0,1 --channels 1:3 --pool mean -o x.npz --json")
+    a, b = {"index": 0, "input": "a.png"}, {"index": 1, "input": "b.png"}
+    assert ran.json["samples"] == [b, a, b]
     with np.load("x.npz") as saved:
-        np.testing.assert_allclose(saved["0"], net[0](fed("b.png", "a.png"))[:, 1:3].mean((2, 3)), atol=1e-5)
+        np.testing.assert_allclose(saved["0"], net[0](fed("b.png", "a.png", "b.png"))[:, 1:3].mean((2, 3)), atol=1e-5)
 
 
 def test_the_two_dtypes_are_apart(cli):
@@ -149,6 +150,14 @@ def test_a_name_from_a_config(cli):
     Path("models.toml").write_text('[models."a.b"]\nspec = "lenet"\n[models.other]\nspec = "lenet-sigmoid"\n')
     assert cli("predict other a.png --config models.toml --json").json["source"] == "other"
     assert cli("params a.b --config models.toml --json").json["source"] == "a.b"
+
+
+@pytest.mark.parametrize("line", ["models raw", "layers raw", "report raw a.png"])
+def test_a_model_that_is_not_loaded_yet_says_that_it_is_untrained(cli, line):
+    Path("models.toml").write_text('[models.raw]\nspec = "lenet"\nweights = "none"\n')
+    assert "raw (untrained)" in cli(f"{line} --config models.toml").out
+    if line.startswith("report"):
+        assert "resize to 32×32" in Path("report.html").read_text(encoding="utf-8")
 
 
 def test_a_remote_server(cli, served, monkeypatch):

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,11 @@ LAYERSCOPE = [sys.executable, "-m", "layerscope"]
         ("stats lenet wrong.npy", "features.0"),
         ("predict lenet broken.png", "broken.png"),
         ("predict lenet missing.png", "no file or folder"),
+        ("predict lenet ls.text", "'ls.text'"),
+        ("predict lenet notes.npz", "'notes.txt' in 'notes.npz' is no array"),
+        ("predict lenet endless.npy", "endless.npy"),
+        ("checkpoints", "--server"),
+        ("ui --runs empty --weights none", "none is named"),
         ("predict lenet", "no input"),
         ("predict lenet empty", "no images"),
         ("predict lenet a.png wrong.npy", "one kind"),
@@ -48,6 +54,10 @@ LAYERSCOPE = [sys.executable, "-m", "layerscope"]
 )
 def test_a_failure_is_one_line(cli, line, words):
     np.save("wrong.npy", np.zeros((1, 3, 32, 32), np.float32))
+    with zipfile.ZipFile("notes.npz", "w") as archive:
+        archive.writestr("notes.txt", "no array")
+    with Path("endless.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (2**58,)})
     Path("empty").mkdir()
     for name in ("broken.png", "broken.wav"):
         Path(name).write_bytes(b"not what it says")

@@ -7,13 +7,14 @@ from typer import Argument, Option
 
 import layerscope as ls
 from layerscope.cli.commands.predict import Answer, print_prediction
-from layerscope.cli.commands.report import open_page
-from layerscope.cli.flags import Show
+from layerscope.cli.digit import as_mnist, drawn_digit
 from layerscope.cli.flags.inputs import Inputs
-from layerscope.cli.outputs import PICTURES, check_output
+from layerscope.cli.outputs import check_output
+from layerscope.cli.showing import show_page
 from layerscope.cli.terminal import say
 from layerscope.report import build_report
 from layerscope.views.files import numbered_names
+from layerscope.views.saving import PICTURES
 
 # A photo goes through the server's own decoder, which knows orientation, colour profiles and HEIC.
 _READER = {"spec": "torch.nn:Identity", "image": {"size": 384, "grey": True}, "device": "cpu"}
@@ -25,10 +26,8 @@ def demo(
         Path | None, Argument(metavar="IMAGE", help="A photo or scan of one digit. Default: one that it draws.")
     ] = None,
     out: Annotated[str, Option("--out", "-o", metavar="DIR", help="Where the files go.")] = "layerscope-demo",
-    show: Show = False,
+    show: Annotated[bool, Option("--show", help="Open the report in a browser.")] = False,
 ) -> None:
-    from layerscope.cli.digit import as_mnist, drawn_digit
-
     check_output(f"{out}/", PICTURES, folder=True)
     photos = Inputs([image]).read() if image else None
     if photos and (len(photos.items) > 1 or not isinstance(photos.items[0], Path)):
@@ -55,4 +54,4 @@ def demo(
     say(f"LeNet reads it as {page.prediction.top(1)[0].label}.")
     say(f"Wrote the input, {len(page.pictures)} layers and overview.png in {file.parent}. Open {file}")
     if show:
-        open_page(file)
+        show_page(file)

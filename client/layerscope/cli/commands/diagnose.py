@@ -14,10 +14,11 @@ from layerscope.cli.flags import Json, Layers, ModelName, Show
 from layerscope.cli.flags.inputs import Inputs
 from layerscope.cli.flags.steering import Edits
 from layerscope.cli.flags.target import Target
-from layerscope.cli.outputs import PICTURES, check_output
-from layerscope.cli.results import show as show_pictures
+from layerscope.cli.outputs import check_output
+from layerscope.cli.showing import show_pictures
 from layerscope.cli.terminal import note, note_written, print_json
 from layerscope.options import Reduction
+from layerscope.views.saving import PICTURES
 from layerscope.why.findings import Finding
 
 _FOUND = 3
@@ -25,7 +26,7 @@ _FOUND = 3
 
 @dataclass(frozen=True)
 class Answering:
-    out: Annotated[str | None, Option("--out", "-o", metavar="FILE", help="A .json, .txt or picture to save.")] = None
+    out: Annotated[str | None, Option("--out", "-o", metavar="FILE", help="Save to a .json, .txt or picture.")] = None
     show: Show = False
     as_json: Json = False
     check: Annotated[bool, Option("--check", help=f"Exit with {_FOUND} if there is a fault or a difference.")] = False
@@ -70,9 +71,11 @@ def compare(
     model: ModelName,
     inputs: Inputs,
     other: Annotated[list[Path] | None, Option(metavar="INPUT", help="The second side's input. Repeatable.")] = None,
-    other_text: Annotated[list[str] | None, Option(metavar="PROMPT", help="The second side's prompt.")] = None,
+    other_text: Annotated[
+        list[str] | None, Option(metavar="PROMPT", help="The second side's prompt. Repeatable.")
+    ] = None,
     other_model: Annotated[str | None, Option(metavar="MODEL", help="The second side's model.")] = None,
-    other_weights: Annotated[str | None, Option(metavar="FILE", help="Load the second side with these.")] = None,
+    other_weights: Annotated[str | None, Option(metavar="FILE|none", help="The second side's weights.")] = None,
     other_dtype: Annotated[str | None, Option(metavar="DTYPE", help="Load the second side in this dtype.")] = None,
     layers: Layers = None,
     tolerance: Annotated[
@@ -89,8 +92,7 @@ def compare(
     settings = {key: value for key, value in (("weights", other_weights), ("dtype", other_dtype)) if value}
     if settings and not target.takes_specs:
         raise ls.InvalidInput("--other-weights and --other-dtype load a spec; name a served model with --other-model")
-    two = target.takes_specs and (other_model or settings)
-    with _both(target, model, other_model, settings) if two else _one(target, model, other_model) as (net, name):
+    with _sides(target, model, other_model, settings) as (net, name):
         comparison = net.compare(
             x,
             second,
@@ -105,19 +107,18 @@ def compare(
 
 
 @contextmanager
-def _one(target: Target, model: str, other: str | None) -> Iterator[tuple[ls.Model, str | None]]:
-    with target.model(model) as net:
-        yield net, other
-
-
-@contextmanager
-def _both(target: Target, model: str, other: str | None, own: dict[str, str]) -> Iterator[tuple[ls.Model, str]]:
-    """A server of the command's own, whose two models may have one spec and different settings."""
-    shared = {key: value for key, value in target.settings.keywords().items() if value is not None}
+def _sides(target: Target, model: str, other: str | None, own: dict[str, str]) -> Iterator[tuple[ls.Model, str | None]]:
+    """The first model, and the name of the second on the same server. `own` are settings of the second alone."""
+    if not target.takes_specs or not (other or own):
+        with target.model(model) as net:
+            yield net, other
+        return
+    shared = target.settings.keywords()
     second = shared | {"spec": other or model} | own
     if other and "weights" not in own:
         second.pop("weights", None)
-    name = (other or model) + "".join(f", {value}" for value in own.values())
-    name += ", second" * (name == model)
+    name = ", ".join([other or model, *own.values()])
+    if name == model:
+        name += ", second"
     with redirect_stdout(sys.stderr), ls.embedded({model: shared | {"spec": model}, name: second}) as scope:
         yield scope.model(model, timeout=target.timeout), name

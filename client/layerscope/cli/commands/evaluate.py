@@ -43,7 +43,9 @@ def evaluate(
     model: ModelName,
     data: Annotated[
         str,
-        Argument(metavar="DATA", help="A folder of images, whose sub-folders are classes; a text file; or a .npy."),
+        Argument(
+            metavar="DATA", help="A folder of images, whose sub-folders are classes; a text file of prompts; or a .npy."
+        ),
     ],
     out: Annotated[str, Option("--out", "-o", metavar="DIR", help="The run's folder.")],
     remote: Annotated[bool, Option("--remote", help="DATA is a folder under the server's --datasets.")] = False,
@@ -57,7 +59,7 @@ def evaluate(
     as_json: Json = False,
     target: Target,
 ) -> None:
-    """The same command goes on where an earlier one stopped. --pool and its kin apply to the layers of -l."""
+    """The same command goes on where an earlier one stopped. --pool and the other reductions apply to -l's layers."""
     probes, mapping, keywords = kept.probes(), _read_classes(classes), steering.keywords()
     with target.model(model) as net:
         run = net.evaluate(
@@ -80,7 +82,7 @@ def _read_classes(classes: str | None) -> Any:
     if classes is None or classes == "sorted":
         return classes
     try:
-        mapping = json.loads(Path(classes).expanduser().read_text(encoding="utf-8-sig"))
+        mapping = json.loads(Path(classes).expanduser().read_bytes())
     except ValueError:
         mapping = None
     if not isinstance(mapping, dict) or not all(type(each) is int for each in mapping.values()):

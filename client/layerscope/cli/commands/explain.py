@@ -1,6 +1,5 @@
 """`explain` and `attention`."""
 
-import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,10 +10,11 @@ from layerscope.cli.flags import Layers, ModelName, Show
 from layerscope.cli.flags.inputs import Inputs
 from layerscope.cli.flags.steering import Aim, Edits
 from layerscope.cli.flags.target import Target
-from layerscope.cli.outputs import PICTURES, check_output
+from layerscope.cli.outputs import check_output
 from layerscope.cli.results import ARRAY, GRID, Delivery, origin_text
-from layerscope.cli.results import show as show_pictures
-from layerscope.cli.terminal import note, note_written, print_json, print_table, say
+from layerscope.cli.showing import show_pictures
+from layerscope.cli.terminal import json_record, note, note_written, print_json, print_table, say
+from layerscope.views.saving import PICTURES
 from layerscope.views.text import number_text
 from layerscope.why.explain import ARRAY_SUFFIXES
 
@@ -29,13 +29,11 @@ class Look:
 
 @dataclass(frozen=True)
 class Method:
-    method: Annotated[Literal["gradcam", "saliency", "integrated_gradients"], Option(help="The method.")] = "gradcam"
+    method: Annotated[Literal["gradcam", "saliency", "integrated_gradients"], Option(help="How to attribute.")] = (
+        "gradcam"
+    )
     layer: Annotated[str | None, Option(metavar="NAME", help="Grad-CAM's layer. Default: chosen for you.")] = None
     steps: Annotated[int | None, Option(metavar="INTEGER", help="Steps of integrated gradients. Default 50.")] = None
-
-
-def _finite(value: Any) -> Any:
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def explain(
@@ -58,7 +56,7 @@ def explain(
         found = net.explain(x, timeout=target.timeout, **options)
     files = [] if delivery.out is None else [found.save(delivery.out)]
     if delivery.as_json:
-        targets = [{key: _finite(value) for key, value in each._asdict().items()} for each in found.targets]
+        targets = list(map(json_record, found.targets))
         facts = {"method": found.method, "layer": found.layer, "shape": found.values.shape, "targets": targets}
         print_json(asdict(found.origin) | facts | {"tokens": found.tokens, "files": list(map(str, files))})
     else:
@@ -82,7 +80,7 @@ def attention(
     model: ModelName,
     inputs: Inputs,
     layers: Layers = None,
-    query: Annotated[int | None, Option(metavar="TOKEN", help="Draw where this token or patch looks.")] = None,
+    query: Annotated[int | None, Option(metavar="INDEX", help="Draw where this token or patch looks.")] = None,
     sample: Annotated[int, Option(metavar="INTEGER", help="The sample to draw.")] = 0,
     edits: Edits,
     delivery: Delivery,

@@ -11,7 +11,6 @@ import layerscope as ls
 from layerscope._connect import is_serving
 from layerscope.cli.flags import Json, Layers, ModelName, Ops
 from layerscope.cli.flags.inputs import Inputs
-from layerscope.cli.flags.settings import Settings
 from layerscope.cli.flags.target import Remote, Target
 from layerscope.cli.results import origin_text
 from layerscope.cli.terminal import note, print_json, print_table, say
@@ -19,7 +18,7 @@ from layerscope.views.text import count_text
 
 
 def info(*, as_json: Json = False, remote: Remote) -> None:
-    with Target(remote, Settings()).scope() as scope:
+    with Target(remote).scope() as scope:
         facts = scope.info(timeout=remote.timeout)
     if as_json:
         print_json(asdict(facts))
@@ -55,11 +54,12 @@ def _library_text(available: bool, version: str) -> str:
 def models(
     *,
     names: Annotated[
-        list[str] | None, Argument(metavar="MODEL", help="Default: all that the server or --config has.")
+        list[str] | None,
+        Argument(metavar="MODEL", help="Names or specs. Default: all that the server or --config has."),
     ] = None,
-    load: Annotated[list[str] | None, Option(metavar="NAME", help="First bring this model into memory.")] = None,
-    unload: Annotated[list[str] | None, Option(metavar="NAME", help="First free this model's memory.")] = None,
-    reload: Annotated[list[str] | None, Option(metavar="NAME", help="First read this model's weights again.")] = None,
+    load: Annotated[list[str] | None, Option(metavar="NAME", help="First load this model. Repeatable.")] = None,
+    unload: Annotated[list[str] | None, Option(metavar="NAME", help="First unload this model. Repeatable.")] = None,
+    reload: Annotated[list[str] | None, Option(metavar="NAME", help="First reload this model. Repeatable.")] = None,
     as_json: Json = False,
     target: Target,
 ) -> None:
@@ -71,7 +71,12 @@ def models(
         for action, chosen in ((ls.Model.unload, unload), (ls.Model.reload, reload), (ls.Model.load, load)):
             for name in chosen or ():
                 action(scope.model(name, timeout=target.timeout), timeout=target.timeout)
-        found = [net.info for net in target.resolve(scope, *names)] if names else scope.models(timeout=target.timeout)
+        if not names:
+            found = scope.models(timeout=target.timeout)
+        elif target.remote.address:  # To look at a running server loads nothing there.
+            found = [scope.model(name, timeout=target.timeout).info for name in names]
+        else:
+            found = [net.info for net in target.resolve(scope, *names)]
     if as_json:
         print_json(list(map(asdict, found)))
     elif found:
@@ -127,9 +132,9 @@ def checkpoints(
     as_json: Json = False,
     remote: Remote,
 ) -> None:
-    if bool(folders) == bool(remote.address):
-        raise ls.InvalidInput("name either a server, which lists its --checkpoints folders, or folders of your own")
-    with ls.embedded(checkpoints=folders) if folders else ls.connect(remote.address) as scope:
+    if not folders and not remote.address:
+        raise ls.InvalidInput("there is nowhere to look; name folders of your own, or give --server")
+    with Target(remote).scope(checkpoints=folders or ()) as scope:
         found = scope.checkpoints(timeout=remote.timeout)
     if as_json:
         print_json(list(map(asdict, found)))

@@ -1,7 +1,7 @@
 """`layerscope params`."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,19 +9,19 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import layerscope as ls
-from layerscope.cli.commands.probes import check_pictures_wanted
 from layerscope.cli.flags import Layers, Show, flag_name
 from layerscope.cli.flags.target import Target
-from layerscope.cli.outputs import ARRAYS, STATISTICS, check_output
-from layerscope.cli.results import ARRAY, GRID, STATS, Delivery, Kind, origin_text, show_histograms
-from layerscope.cli.results import show as show_pictures
+from layerscope.cli.outputs import check_output
+from layerscope.cli.results import ARRAY, GRID, STATS, Delivery, Kind, origin_text
+from layerscope.cli.showing import show_histograms, show_pictures
 from layerscope.cli.terminal import note_written, print_json, print_table, say
 from layerscope.options import GridOptions, Reduction, StatsOptions
+from layerscope.views.saving import ARRAYS, STATISTICS
 from layerscope.views.text import number_text, shape_text
 
 
 class AnyOptions(StatsOptions, GridOptions):
-    pass
+    """Which of them apply depends on the other flags."""
 
 
 def params(
@@ -35,11 +35,13 @@ def params(
     options: AnyOptions,
     target: Target,
 ) -> None:
-    """-o takes .json, .csv, a picture of all histograms or a folder for one each. With --style it takes pictures of the
-    weights themselves, and with .npz, .safetensors or .npy the tensors.
+    """-l selects among the keys of the state dict.
+
+    -o takes .json, .csv, a picture of all histograms or a folder for one each. With --style it takes pictures of the
+    weights themselves, and with .npz, .safetensors or .npy the tensors. A comparison is saved as .json.
     """
     if second is not None:
-        _refuse({**options, **dict.fromkeys(["raw"] * raw + ["show"] * show)}, (), "a comparison")
+        _refuse([*options, *["raw"] * raw, *["show"] * show], (), "a comparison")
         _compare(first, second, layers, delivery, target)
         return
     kind, probe = _probe(layers or None, options, delivery, raw=raw, show=show)
@@ -54,20 +56,20 @@ def params(
 
 def _probe(layers: Layers, options: Any, delivery: Delivery, *, raw: bool, show: bool) -> tuple[Kind, ls.Probe]:
     if raw or Path(delivery.out or "").suffix.lower() in ARRAYS:
-        _refuse({**options, **dict.fromkeys(["show"] * show)}, Reduction.__annotations__, "raw tensors")
+        _refuse([*options, *["show"] * show], Reduction.__annotations__, "raw tensors")
         check_output(delivery.out, ARRAYS, folder=True)
         return ARRAY, ls.tensors(layers, **options)
     if "style" in options:
         _refuse(options, GridOptions.__annotations__, "pictures")
-        check_pictures_wanted(delivery, show)
+        delivery.check_pictures(shown=show)
         return GRID, ls.grids(layers, **options)
     _refuse(options, StatsOptions.__annotations__, "statistics, without a --style")
     check_output(delivery.out, STATISTICS, folder=True)
     return STATS, ls.stats(layers, **options)
 
 
-def _refuse(options: Mapping[str, Any], known: Mapping[str, Any] | Sequence[str], what: str) -> None:
-    for name in options:
+def _refuse(given: Iterable[str], known: Container[str], what: str) -> None:
+    for name in given:
         if name not in known:
             raise ls.InvalidInput(f"{flag_name(name)} does not apply to {what}; leave it out")
 

@@ -17,7 +17,7 @@ from layerscope.cli.flags.target import Target
 from layerscope.cli.outputs import check_output
 from layerscope.cli.progress import progress_bar
 from layerscope.cli.results import ARRAY, origin_text, print_results
-from layerscope.cli.terminal import note, note_written, print_json, print_table, say
+from layerscope.cli.terminal import json_record, note, note_written, print_json, print_table, say
 from layerscope.views.files import write_atomic
 from layerscope.why.steering import Edit
 
@@ -29,9 +29,7 @@ class Answer:
     error: ls.Error | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        classes = [
-            each._asdict() | ({} if math.isfinite(each.probability) else {"probability": None}) for each in self.classes
-        ]
+        classes = list(map(json_record, self.classes))
         return {"input": self.input, "classes": classes} | ({"error": str(self.error)} if self.error else {})
 
 
@@ -82,7 +80,13 @@ def predict(
     inputs: Inputs,
     top: Annotated[
         int | None,
-        Option("--top", "-k", min=1, metavar="INTEGER", help="Classes to show. Default 5, or 1 each for many."),
+        Option(
+            "--top",
+            "-k",
+            min=1,
+            metavar="INTEGER",
+            help="Classes to show. Default 5; 1 in a table of 5 or more inputs.",
+        ),
     ] = None,
     batch_size: Annotated[int, Option(min=1, metavar="INTEGER", help="Files or prompts in each pass.")] = 16,
     out: Annotated[str | None, Option("--out", "-o", metavar="FILE", help="A .json file to save to.")] = None,
@@ -90,6 +94,7 @@ def predict(
     as_json: Json = False,
     target: Target,
 ) -> None:
+    """An input that cannot be read is reported, the others are answered, and the exit status is 1."""
     check_output(out, (".json",))
     samples, changes = inputs.read(), edits.read()
     if len(samples.items) > batch_size and any(edit.message.where.HasField("samples") for edit in changes):

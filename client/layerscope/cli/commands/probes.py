@@ -8,11 +8,14 @@ from layerscope.cli.flags import Layers, ModelName, Show
 from layerscope.cli.flags.inputs import Inputs
 from layerscope.cli.flags.steering import Steering
 from layerscope.cli.flags.target import Target
-from layerscope.cli.outputs import ARRAYS, PICTURES, STATISTICS, check_output
-from layerscope.cli.results import ARRAY, GRID, STATS, Delivery, show_histograms
-from layerscope.cli.results import show as show_pictures
+from layerscope.cli.outputs import check_output
+from layerscope.cli.results import ARRAY, GRID, STATS, Delivery
+from layerscope.cli.showing import show_histograms, show_pictures
 from layerscope.cli.terminal import note
 from layerscope.options import GridOptions, Indices, Reduction, StatsOptions
+from layerscope.views.saving import ARRAYS, STATISTICS
+
+_Named = list[tuple[int, str]]
 
 _WHOLE_BATCH_STYLES = ("histogram", "histograms", "profile")
 
@@ -24,19 +27,19 @@ class Pass:
     steering: Steering
     layers: Layers = None
 
-    def run(self, target: Target, probe: ls.Probe, kept: Indices | None) -> tuple[ls.Results[Any], dict[int, str]]:
-        """The results, and the name of each sample that is in them."""
+    def run(self, target: Target, probe: ls.Probe, kept: Indices | None) -> tuple[ls.Results[Any], _Named]:
+        """The results, and the index and name of each sample that is in them."""
         samples, steering = self.inputs.read(), self.steering.keywords()
         with target.model(self.model) as net:
             results = net.inspect(samples.value, probe, timeout=target.timeout, **steering).collect()
         named = list(enumerate(samples.names))
-        if kept is not None:
-            named = (
-                named[kept] if isinstance(kept, slice) else [named[i] for i in kept if -len(named) <= i < len(named)]
-            )
-        if len(named) < len(samples.names):
-            note(f"This covers {len(named)} of the {len(samples.names)} samples; choose others with --samples")
-        return results, dict(named)
+        if isinstance(kept, slice):
+            named = named[kept]
+        elif kept is not None:
+            named = [named[index] for index in kept if -len(named) <= index < len(named)]
+        if (covered := len(set(named))) < len(samples.names):
+            note(f"This covers {covered} of the {len(samples.names)} samples; choose others with --samples")
+        return results, named
 
 
 def activations(*, forward: Pass, delivery: Delivery, options: Reduction, target: Target) -> None:
@@ -50,18 +53,12 @@ def activations(*, forward: Pass, delivery: Delivery, options: Reduction, target
 
 def grids(*, forward: Pass, delivery: Delivery, show: Show = False, options: GridOptions, target: Target) -> None:
     """-o takes a folder, or .png, .jpg or .webp for one picture."""
-    check_pictures_wanted(delivery, show)
+    delivery.check_pictures(shown=show)
     kept = options.get("samples", None if options.get("style") in _WHOLE_BATCH_STYLES else [0])
     results, samples = forward.run(target, ls.grids(forward.layers or None, **options), kept)
     delivery.deliver(results, GRID, samples)
     if show:
         show_pictures(results.values())
-
-
-def check_pictures_wanted(delivery: Delivery, show: bool) -> None:
-    if delivery.out is None and not show and not delivery.as_json:
-        raise ls.InvalidInput("the pictures have nowhere to go; add -o pictures/ or --show")
-    check_output(delivery.out, PICTURES, folder=True)
 
 
 def stats(*, forward: Pass, delivery: Delivery, show: Show = False, options: StatsOptions, target: Target) -> None:

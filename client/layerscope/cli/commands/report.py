@@ -12,6 +12,7 @@ from layerscope.cli.flags.inputs import Inputs
 from layerscope.cli.flags.target import Target
 from layerscope.cli.outputs import check_output
 from layerscope.cli.results import origin_text
+from layerscope.cli.showing import show_page
 from layerscope.cli.terminal import note_written, print_json, say
 from layerscope.report import build_report, build_run_report
 
@@ -45,11 +46,4 @@ def report(
             say(line)
     note_written([file])
     if show:
-        open_page(file)
-
-
-def open_page(file: Path) -> None:
-    import webbrowser
-
-    if not webbrowser.open(file.resolve().as_uri()):
-        raise ls.InvalidInput(f"there is no browser to open; copy {file} to a machine that has one")
+        show_page(file)

@@ -22,7 +22,8 @@ from layerscope.listening import Listening
 def serve(
     *,
     specs: Annotated[
-        list[str] | None, Argument(metavar="SPEC", help="Such as lenet or r50=torchvision:resnet50.")
+        list[str] | None,
+        Argument(metavar="SPEC", help="A model, such as lenet, or a named one: r50=torchvision:resnet50."),
     ] = None,
     checkpoints: Annotated[
         list[Path] | None, Option(metavar="DIR", help="Let clients read the checkpoints under it. Repeatable.")

@@ -25,7 +25,7 @@ def train(
     epochs: Annotated[int | None, Option(metavar="INTEGER", help="Passes over the training set.")] = None,
     batch_size: Annotated[int | None, Option(metavar="INTEGER", help="Examples in each step.")] = None,
     lr: Annotated[float | None, Option(metavar="NUMBER", help="The learning rate.")] = None,
-    device: Annotated[str | None, Option(metavar="NAME", help="Default: CUDA if present.")] = None,
+    device: Annotated[str | None, Option(metavar="NAME", help="Where to train. Default: CUDA if present.")] = None,
     seed: Annotated[int, Option(metavar="INTEGER", help="For the first weights and the order of examples.")] = 0,
     listen: Annotated[
         str | None, Option(metavar="ADDRESS", help="Let `layerscope watch` follow the run, as at 127.0.0.1:50051.")

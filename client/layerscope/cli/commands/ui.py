@@ -1,7 +1,7 @@
 """`layerscope ui`."""
 
 import sys
-from contextlib import AbstractContextManager, ExitStack, redirect_stdout
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -11,17 +11,17 @@ from typer import Argument, Option
 import layerscope as ls
 from layerscope.addresses import parse_address
 from layerscope.cli.flags.target import Target
-from layerscope.cli.terminal import note, say
+from layerscope.cli.terminal import note
 
 _MODELS = "Models to load. With --server, the one to open first."
 _RUNS = "A run that `evaluate` wrote, or a folder of runs. Repeatable."
 _CHECKPOINTS = "A folder of checkpoints to view and compare. Repeatable."
-_LISTEN = "Default: 127.0.0.1:7860, or a free port if that is taken."
+_LISTEN = "Where to serve the page. Default: 127.0.0.1:7860, or a free port if that is taken."
 
 
 def ui(
     *,
-    models: Annotated[list[str] | None, Argument(metavar="[MODEL]...", help=_MODELS)] = None,
+    models: Annotated[list[str] | None, Argument(metavar="MODEL", help=_MODELS)] = None,
     runs: Annotated[list[Path] | None, Option(metavar="DIR", help=_RUNS)] = None,
     checkpoints: Annotated[list[Path] | None, Option(metavar="DIR", help=_CHECKPOINTS)] = None,
     listen: Annotated[str | None, Option(metavar="HOST:PORT", help=_LISTEN)] = None,
@@ -35,14 +35,15 @@ def ui(
     from layerscope.ui.hosting import bind, host, link
 
     names = models or []
-    has_models = bool(names or checkpoints) or not target.takes_specs
+    has_models = bool(names or checkpoints or target.settings.given() or target.remote.address)
     if not has_models and not runs:
         raise ls.InvalidInput("there is nothing to view; name a model (`layerscope ui lenet`), --server or --runs")
     if missing := [folder for folder in runs or () if not folder.expanduser().is_dir()]:
         raise ls.NotFound(f"there is no folder {str(missing[0])!r}; give --runs one that `evaluate` wrote")
     address = parse_address(listen) if listen else None
+    stdout = sys.stdout  # The scope turns it into stderr.
     with bind(address) as listener, ExitStack() as stack:
-        scope = stack.enter_context(_scope(target, names, checkpoints)) if has_models else None
+        scope = stack.enter_context(target.scope(*names, checkpoints=checkpoints or ())) if has_models else None
         first = target.resolve(scope, *names)[0].name if scope and names else ""
         if scope:
             scope.info(timeout=target.timeout)  # A wrong address or token is better told here than in the page.
@@ -52,20 +53,9 @@ def ui(
         )
         if address and not address.is_local:
             note("The page travels unencrypted. Across a network, use an SSH tunnel or a proxy with TLS.")
-        # The scope has turned stdout into stderr, and the link belongs on the real one.
-        with redirect_stdout(sys.__stdout__):
-            say(f"Open {link(listener, app.token, first)}")
-            sys.stdout.flush()
+        print(f"Open {link(listener, app.token, first)}", file=stdout, flush=True)
         # Every user of a machine can read the browser's command line, so that link works only once.
         host(app, listener, browse=None if no_browser else link(listener, app.ticket(), first))
-
-
-def _scope(target: Target, names: list[str], checkpoints: list[Path] | None) -> AbstractContextManager[ls.Scope]:
-    if not checkpoints:
-        return target.scope(*names)
-    if target.remote.address:
-        raise ls.InvalidInput("the named server reads its own checkpoints; give --checkpoints to `layerscope serve`")
-    return ls.embedded(names if target.takes_specs else [], checkpoints=checkpoints, **target.settings.keywords())
 
 
 def _opening(target: Target, names: list[str], checkpoints: list[Path] | None) -> str | None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import layerscope as ls
-from layerscope.cli.flags import Json, Layers
+from layerscope.cli.flags import Layers
 from layerscope.cli.flags.target import Remote
 from layerscope.cli.outputs import check_output
 from layerscope.cli.results import STATS, print_results
@@ -27,11 +27,11 @@ def watch(
         str | None, Argument(metavar="MODEL", help="The name given to ls.attach. Default: the only one.")
     ] = None,
     layers: Layers = None,
-    every: Annotated[int, Option(metavar="INTEGER", min=1, help="Take every so many steps.")] = 10,
+    every: Annotated[int, Option(metavar="INTEGER", min=1, help="Watch one step in this many.")] = 10,
     steps: Annotated[int | None, Option(metavar="INTEGER", min=1, help="Stop after so many watched steps.")] = None,
     out: Annotated[Path | None, Option("--out", "-o", metavar="DIR", help="Write each step's pictures here.")] = None,
     tensorboard: Annotated[Path | None, Option(metavar="DIR", help="Write TensorBoard events here.")] = None,
-    as_json: Json = False,
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each step.")] = False,
     options: GridOptions,
     remote: Remote,
 ) -> None:
@@ -97,7 +97,6 @@ def _print(step: ls.Step, files: list[Path], *, as_json: bool) -> None:
         facts = {key: getattr(step, key) for key in ("index", "training", "skipped", "scaled")}
         results = {name: each.to_dict() for name, each in stats.items()}
         print_json(facts | {"results": results, "files": list(map(str, files))})
-        print(end="", flush=True)
         return
     remarks = ["training" if step.training else "evaluating"]
     remarks += [f"{step.skipped:,} skipped before it"] * bool(step.skipped)

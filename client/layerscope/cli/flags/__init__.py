@@ -14,7 +14,12 @@ ModelName = Annotated[
 ]
 Layers = Annotated[
     list[str] | None,
-    Option("--layers", "-l", metavar="SELECTOR", help="A name, glob, type=Conv2d, depth=1 or !glob. Repeatable."),
+    Option(
+        "--layers",
+        "-l",
+        metavar="SELECTOR",
+        help="A layer's name, a glob, type=Conv2d, depth=1 or !glob to exclude. Repeatable.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else on stdout.")]
 Show = Annotated[bool, Option("--show", help="Open the result in the system's viewer.")]

@@ -123,6 +123,10 @@ def _load(file: Path) -> Any:
         raise ls.InvalidInput(
             f"{str(file)!r} is damaged or holds pickled objects, which are never loaded; save plain arrays with numpy"
         ) from None
+    except MemoryError:
+        raise ls.LimitExceeded(f"{str(file)!r} is damaged or too large for memory; save a smaller batch") from None
+    if strays := [key for key, value in arrays.items() if not isinstance(value, np.ndarray)]:
+        raise ls.InvalidInput(f"{strays[0]!r} in {str(file)!r} is no array; write the file with np.savez")
     positions = [f"arr_{index}" for index in range(len(arrays))]
     if not arrays or ("arr_0" in arrays and set(positions) != set(arrays)):
         raise ls.InvalidInput(f"{str(file)!r} is empty, or mixes arr_0 with names; save its arrays all one way")

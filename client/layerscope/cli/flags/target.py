@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -33,7 +34,7 @@ class Remote:
 @dataclass(frozen=True)
 class Target:
     remote: Remote
-    settings: Settings
+    settings: Settings = field(default_factory=Settings)
 
     @property
     def timeout(self) -> float | None:
@@ -45,29 +46,42 @@ class Target:
         return not self.remote.address and self.settings.config is None
 
     @contextmanager
-    def scope(self, *models: str) -> Iterator[ls.Scope]:
+    def scope(self, *models: str, checkpoints: Sequence[Path] = ()) -> Iterator[ls.Scope]:
         """Inside the block stdout is stderr, so that a model's own prints stay out of the result."""
-        given = self.settings.given()
-        if given and self.remote.address:
+        with redirect_stdout(sys.stderr):
+            scope = self._connect(checkpoints) if self.remote.address else self._embed(models, checkpoints)
+            with scope:
+                yield scope
+
+    def _connect(self, checkpoints: Sequence[Path]) -> ls.Scope:
+        if given := self.settings.given():
             raise ls.InvalidInput(
                 f"{given[0]} is for loading a model, and the named server has loaded its own; "
                 "give the flag to `layerscope serve`, or add --server '' to load the model here"
             )
-        if given and self.takes_specs and not models:
+        if checkpoints:
+            raise ls.InvalidInput(
+                "the named server has its own checkpoints; "
+                "give the folder to `layerscope serve --checkpoints`, or add --server '' to read it here"
+            )
+        return ls.connect(self.remote.address)
+
+    def _embed(self, models: Sequence[str], checkpoints: Sequence[Path]) -> ls.Scope:
+        if not self.takes_specs:
+            # Of a config file's models, only those that the command goes on to use are loaded.
+            return ls.embedded(checkpoints=checkpoints, lazy=bool(models), **self.settings.keywords())
+        if not models and (given := self.settings.given()):
             raise ls.InvalidInput(f"{given[0]} is for loading a model, and none is named; name one, or leave it out")
-        specs = list(models) if self.takes_specs else []
-        # Of a config file's models, only those that the command goes on to use are loaded.
-        address, lazy = self.remote.address, bool(models) and not self.takes_specs
-        with (
-            redirect_stdout(sys.stderr),
-            ls.connect(address) if address else ls.embedded(specs, lazy=lazy, **self.settings.keywords()) as scope,
-        ):
-            yield scope
+        return ls.embedded(list(models), checkpoints=checkpoints, **self.settings.keywords())
 
     def resolve(self, scope: ls.Scope, *models: str) -> list[ls.Model]:
-        """The models that `scope` was opened with."""
+        """The models that `scope` was opened with, loaded: until then their `info` does not say what is untrained."""
         names = [info.name for info in scope.models(timeout=self.timeout)] if self.takes_specs else models
-        return [scope.model(name, timeout=self.timeout) for name in names]
+        nets = [scope.model(name, timeout=self.timeout) for name in names]
+        for net in nets:
+            if net.info.state not in ("ready", "attached"):
+                net.load(timeout=self.timeout)
+        return nets
 
     @contextmanager
     def model(self, name: str) -> Iterator[ls.Model]:
