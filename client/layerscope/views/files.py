@@ -32,11 +32,21 @@ def numbered_names(names: Iterable[str]) -> list[str]:
     return [f"{index:0{digits}}_{stem}" for index, stem in enumerate(stems)]
 
 
+def expanded(path: StrPath) -> Path:
+    """With a home folder for `~`. `Path.expanduser` would raise at a name like `~draft.png`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def names_folder(path: StrPath) -> bool:
+    """It has no suffix, ends in a slash, or is a folder already. `Path.is_dir` would raise at too long a name."""
+    return not Path(path).suffix or str(path).endswith(("/", os.sep)) or os.path.isdir(expanded(path))  # noqa: PTH112
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """A temporary path to write to, which takes the place of `path` if the block ends well. Makes missing folders."""
     try:
-        target = Path(os.path.realpath(Path(path).expanduser()))  # Write through a link, as `open` does.
+        target = Path(os.path.realpath(expanded(path)))  # Write through a link, as `open` does.
         if target.exists() and not target.is_file():
             raise OSError(0, "it is a folder or a device")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -59,4 +69,4 @@ def write_atomic(path: StrPath, data: bytes) -> Path:
     """Writes `data` to `path`. A failure leaves an earlier file as it was."""
     with replacing(path) as temporary:
         temporary.write_bytes(data)
-    return Path(path).expanduser()
+    return expanded(path)

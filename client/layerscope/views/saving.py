@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import re
 import zipfile
 from collections.abc import Mapping
@@ -14,10 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.errors import InvalidInput
-from layerscope.views.files import StrPath, numbered_names, replacing, write_atomic
+from layerscope.views.files import StrPath, expanded, names_folder, numbered_names, replacing, write_atomic
 from layerscope.views.grid import FORMATS, Grid
 from layerscope.views.stats import Stats
 from layerscope.views.text import printable
+
+PICTURES = tuple(FORMATS)
+ARRAYS = (".npz", ".safetensors", ".npy")
+STATISTICS = (".json", ".csv", *PICTURES)
+"""The suffixes that each kind of result can be saved under. Each also takes a folder."""
 
 _FOLDER = ""
 _CSV_COLUMNS = "name dtype shape count nan inf zeros min max mean std channels dead untrained".split()  # noqa: SIM905
@@ -43,10 +47,9 @@ def json_bytes(document: object) -> bytes:
 
 def _suffix(path: StrPath, what: str, known: tuple[str, ...]) -> str:
     """The suffix in lower case, or `_FOLDER`."""
-    suffix = Path(path).suffix.lower()
-    if not suffix or str(path).endswith(("/", os.sep)) or os.path.isdir(Path(path).expanduser()):  # noqa: PTH112
+    if names_folder(path):
         return _FOLDER
-    if suffix not in known:
+    if (suffix := Path(path).suffix.lower()) not in known:
         raise InvalidInput(
             f"{what} cannot be saved as {printable(suffix)}; use {', '.join(known)}, or end a folder's name with /"
         )
@@ -54,7 +57,7 @@ def _suffix(path: StrPath, what: str, known: tuple[str, ...]) -> str:
 
 
 def _save_grids(grids: Mapping[str, Grid], path: StrPath, untrained: bool) -> list[Path]:
-    suffix = _suffix(path, "pictures", tuple(FORMATS))
+    suffix = _suffix(path, "pictures", PICTURES)
     if suffix != _FOLDER and len(grids) == 1:
         return [grid.save(path) for grid in grids.values()]
     if all(grid.style == "standardized" for grid in grids.values()):
@@ -70,7 +73,7 @@ def _save_grids(grids: Mapping[str, Grid], path: StrPath, untrained: bool) -> li
 
 
 def _save_stats(stats: Mapping[str, Stats], path: StrPath) -> list[Path]:
-    suffix = _suffix(path, "statistics", (".json", ".csv", *FORMATS))
+    suffix = _suffix(path, "statistics", STATISTICS)
     if suffix == _FOLDER:
         files = zip(numbered_names(stats), stats.values(), strict=True)
         return [one.save(Path(path, f"{stem}.png")) for stem, one in files]
@@ -97,7 +100,7 @@ def _csv(stats: Mapping[str, Stats]) -> bytes:
 
 
 def _save_arrays(arrays: Mapping[str, NDArray[Any]], path: StrPath, metadata: dict[str, str]) -> list[Path]:
-    suffix = _suffix(path, "arrays", (".npz", ".safetensors", ".npy"))
+    suffix = _suffix(path, "arrays", ARRAYS)
     if suffix == ".safetensors":
         return [_save_safetensors(arrays, path, metadata)]
     for name, array in arrays.items():
@@ -114,7 +117,7 @@ def _save_arrays(arrays: Mapping[str, NDArray[Any]], path: StrPath, metadata: di
     for target, array in zip(paths, arrays.values(), strict=True):
         with replacing(target) as temporary, temporary.open("wb") as file:
             np.save(file, array, allow_pickle=False)
-    return [target.expanduser() for target in paths]
+    return [expanded(target) for target in paths]
 
 
 def _save_npz(arrays: Mapping[str, NDArray[Any]], path: StrPath) -> Path:
@@ -126,7 +129,7 @@ def _save_npz(arrays: Mapping[str, NDArray[Any]], path: StrPath) -> Path:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
-    return Path(path).expanduser()
+    return expanded(path)
 
 
 def _save_safetensors(arrays: Mapping[str, NDArray[Any]], path: StrPath, metadata: dict[str, str]) -> Path:
@@ -142,4 +145,4 @@ def _save_safetensors(arrays: Mapping[str, NDArray[Any]], path: StrPath, metadat
             save_file(contiguous, temporary, metadata)
         except SafetensorError as error:
             raise OSError(0, printable(str(error))) from None
-    return Path(path).expanduser()
+    return expanded(path)

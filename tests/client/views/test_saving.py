@@ -129,3 +129,11 @@ def test_a_failed_save_loses_nothing(tmp_path):
     with pytest.raises(ls.InvalidInput, match="No space left"):
         fill_the_disk(tmp_path / "a.npz")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_tilde_is_a_home_only_where_it_names_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("~draft.npy", "~/a.npy"):
+        results({"a": np.ones(1)}).save(name)
+    assert sorted(tmp_path.rglob("*.npy")) == [tmp_path / "home/a.npy", tmp_path / "~draft.npy"]
