@@ -32,7 +32,8 @@ class Finding:
 
 def passes_through(module_type: str) -> bool:
     """Whether a module of this type hands on its input unchanged, in eval mode."""
-    return module_type in ("Identity", "DropPath", "StochasticDepth") or module_type.startswith("Dropout")
+    kinds = ("Identity", "DropPath", "StochasticDepth", "AlphaDropout", "FeatureAlphaDropout")
+    return module_type in kinds or module_type.startswith("Dropout")
 
 
 def find(

@@ -1,13 +1,14 @@
 """The contents of a report, from a live model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import layerscope as ls
 from layerscope.options import Selector
 from layerscope.report.contents import SHEET_WIDTH, Report
 from layerscope.report.findings import passes_through
+from layerscope.views.raster.resample import evenly
 
 T = TypeVar("T")
 
@@ -40,7 +41,6 @@ def build_report(
     )
     stats, inputs, pictures, overview, classes = net.inspect(x, *probes, timeout=timeout).by_probe(len(probes))
     parameters = dict(net.parameters(ls.stats(), timeout=timeout))
-    kernels = [key for key, each in parameters.items() if len(each.shape) == 4 and key.endswith("weight")][:1]
     types = {row.name: row.type for row in summary.tree}
     masks = () if stats.mask is None else stats.mask
     return Report(
@@ -59,20 +59,30 @@ def build_report(
         types={name: types.get(name.partition("/")[0], "") for name in stats},
         pictures={name: pictures[name] for name in _evenly(list(pictures))},
         parameters=parameters,
-        kernels=net.parameters(ls.grids(kernels), timeout=timeout)[kernels[0]] if kernels else None,
+        kernels=_first_kernels(net, parameters, timeout),
     )
 
 
-def _evenly(items: Sequence[T]) -> list[T]:
-    from layerscope.views.raster.resample import evenly
+def _first_kernels(net: ls.Model, parameters: Mapping[str, ls.Stats], timeout: float | None) -> ls.Grid | None:
+    for key, each in parameters.items():
+        if len(each.shape) == 4 and key.endswith("weight"):
+            grid: ls.Grid = net.parameters(ls.grids(_literal(key)), timeout=timeout)[key]
+            return grid
+    return None
 
+
+def _evenly(items: Sequence[T]) -> list[T]:
     return [items[place] for place in evenly(len(items), _MOST_PICTURES)]
 
 
+def _literal(name: str) -> str:
+    """A selector that takes no character of this name for a wildcard, an exclusion or a test."""
+    return re.sub(r"[*!=]", lambda match: f"%{ord(match[0]):02X}", name)
+
+
 def _selector(call: str) -> str:
-    """The item that selects this one call, whatever characters its name has."""
-    literal = re.sub(r"[*!=]", lambda match: f"%{ord(match[0]):02X}", call)
-    return literal if "#" in call else f"{literal}#0"
+    """The item that selects this one call."""
+    return _literal(call) if "#" in call else f"{_literal(call)}#0"
 
 
 def _facts(info: ls.ModelInfo) -> dict[str, str]:

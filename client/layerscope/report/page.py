@@ -7,12 +7,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from layerscope.report.contents import SHEET_WIDTH, Report
-from layerscope.report.pictures import data_urls, histogram_path, is_lopsided
+from layerscope.report.pictures import data_urls
+from layerscope.views.stats import Stats, bar_heights, is_lopsided, peak_counts
 from layerscope.views.styles import draw_profile
 from layerscope.views.text import count_text, number_text, printable, shape_text
 
 _PAGE_BYTES, _SHEET_BYTES = 14_500_000, 3_000_000
 _MOST_ROWS, _MOST_SAMPLES, _MOST_TOKENS, _MOST_CLASSES, _LONGEST = 1200, 16, 512, 30, 400
+_BOX_WIDTH, _BOX_HEIGHT = 50, 40
 
 
 def _plain(value: object) -> object:
@@ -21,6 +23,15 @@ def _plain(value: object) -> object:
         return value
     text = printable(value[: _LONGEST + 1])
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"
+
+
+def _outline(stats: Stats) -> Markup:
+    """The SVG path of a histogram, which fills a box of 50 × 40 whatever the number of bins."""
+    if not stats.counts.any():
+        return Markup()
+    heights = bar_heights(stats, peak_counts(stats, _BOX_WIDTH), _BOX_HEIGHT)
+    bars = "".join(f"V{_BOX_HEIGHT - height}h{_BOX_WIDTH / len(heights):.4g}" for height in heights)
+    return Markup(f"M0 {_BOX_HEIGHT}{bars}V{_BOX_HEIGHT}z")
 
 
 _environment = Environment(
@@ -37,7 +48,7 @@ _environment.filters |= {
     "counted": count_text,
     "commas": "{:,}".format,
     "percent": "{:.1%}".format,
-    "bars": lambda stats: Markup(histogram_path(stats)),  # Digits and letters of our own.
+    "bars": _outline,
     "lopsided": is_lopsided,
     "first_rows": lambda rows: list(islice(rows, _MOST_ROWS)),
 }

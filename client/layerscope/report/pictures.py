@@ -1,19 +1,16 @@
-"""Pictures as data URLs that together fit a budget, and histograms as SVG paths."""
+"""Pictures as data URLs that together fit a budget."""
 
 import io
 from base64 import b64encode
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 from PIL import Image
 
-from layerscope import Grid, Stats
+from layerscope import Grid
 
 _File = tuple[str, bytes]
 """A format and its bytes."""
-
-_BARS, _HEIGHT = 50, 40
 
 
 def data_urls(grids: Sequence[Grid], budget: int) -> list[str]:
@@ -58,18 +55,3 @@ def _squeezed(data: bytes, most: int) -> _File:
         else:
             scale = 0.95 * (most / file.tell()) ** 0.5
             image = image.resize((max(1, int(image.width * scale)), max(1, int(image.height * scale))))
-
-
-def is_lopsided(stats: Stats) -> bool:
-    """Whether one bar would flatten the others, so that the heights are drawn on a log scale."""
-    return bool(stats.counts.max(initial=0) > 0.3 * stats.counts.sum())
-
-
-def histogram_path(stats: Stats) -> str:
-    """The outline of the bars, in a box of 50 × 40. Only an empty bin has no height."""
-    if not stats.counts.any():
-        return ""
-    counts = np.array([group.sum() for group in np.array_split(stats.counts, _BARS)], float)
-    heights = np.log1p(counts) if is_lopsided(stats) else counts
-    tops = _HEIGHT - np.ceil(heights / heights.max() * _HEIGHT).astype(int)
-    return f"M0 {_HEIGHT}" + "".join(f"V{top}h1" for top in tops) + f"V{_HEIGHT}z"

@@ -7,6 +7,7 @@ import numpy as np
 
 import layerscope as ls
 from layerscope.report.contents import SHEET_WIDTH, Report, Scores
+from layerscope.views.raster.resample import evenly
 from layerscope.views.text import count_text
 
 if TYPE_CHECKING:
@@ -17,8 +18,6 @@ _MOST_SHEETS = 24
 
 def build_run_report(run: ls.Run) -> Report:
     """Needs no server. Where two probes measured one layer, the first is shown."""
-    from layerscope.views.raster.resample import evenly
-
     stats: dict[str, ls.Stats] = {}
     for probe in sorted({probe for probe, _ in run.names("stats")}):
         stats |= {name: each for name, each in run.statistics(probe=probe).items() if name not in stats}

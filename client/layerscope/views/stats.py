@@ -40,8 +40,7 @@ class Stats:
         """The histogram in at most 16 characters, from `min` to `max`. Only an empty stretch is blank."""
         if not self.counts.any():
             return ""
-        # The tallest of each group, since groups of unequal size would give sums a false ripple.
-        peaks = np.array([group.max() for group in np.array_split(self.counts, min(16, len(self.counts)))])
+        peaks = peak_counts(self, 16)
         return "".join(" ▁▂▃▄▅▆▇█"[height] for height in np.ceil(peaks / peaks.max() * 8).astype(int))
 
     @property
@@ -79,6 +78,26 @@ class Stats:
         from layerscope.views.styles import draw_histogram
 
         return draw_histogram(self, {"format": format})
+
+
+def peak_counts(stats: Stats, most: int) -> NDArray[np.int64]:
+    """The histogram in at most `most` bars, each the tallest of its bins: sums of unequal groups would ripple."""
+    bars = min(most, len(stats.counts))
+    return np.maximum.reduceat(stats.counts, np.arange(bars) * len(stats.counts) // bars)
+
+
+def is_lopsided(stats: Stats) -> bool:
+    """One bin, such as a ReLU's zeros, would flatten all the others, so counts are drawn on a log scale."""
+    filled = stats.counts[stats.counts > 0]
+    return len(filled) > 2 and bool(filled.max() > 0.4 * filled.sum() and filled.max() >= 100)
+
+
+def bar_heights(stats: Stats, counts: NDArray[np.int64], height: int) -> NDArray[np.int64]:
+    """How tall bars of `counts` are where the fullest bin has `height`. Only a count of zero has none."""
+    peak = stats.counts.max()
+    shares = np.log1p(counts) / np.log1p(peak) if is_lopsided(stats) else counts / peak
+    heights: NDArray[np.int64] = np.ceil(shares * height).astype(np.int64)
+    return heights
 
 
 def _plain(value: object) -> object:

@@ -1,5 +1,6 @@
 import base64
 import io
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -110,3 +111,17 @@ def test_pictures_that_do_not_compress_still_fit():
     assert len(page.html.encode()) < 15e6 < 30 * len(data)
     assert [picture.size for picture in page.pictures] == [(500, 500)] * 30
     assert "untrained" in page.text
+
+
+@pytest.mark.parametrize("bins", [10, 64, 100])
+def test_an_even_histogram_fills_its_box_whatever_its_bins(serve, bins):
+    stats = serve(nn.Sequential(nn.ReLU())).stats(np.arange(1600, dtype=np.float32)[None], bins=bins)
+    (path,) = Page(Report(stats.origin, stats=stats)).values("d")
+    tops, widths = np.array(re.findall(r"V(\d+)h([\d.]+)", path), float).T
+    assert (tops.max(), widths.sum()) == (0, 50)
+
+
+def test_the_first_kernels_are_drawn_whatever_their_name(serve):
+    net = nn.Sequential()
+    net.add_module("!a*", nn.Conv2d(3, 2, 3))
+    assert build_report(serve(net), np.ones((1, 3, 4, 4), np.float32)).kernels.title.startswith("!a*.weight")

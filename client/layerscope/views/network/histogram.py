@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from layerscope.options import GridOptions
 from layerscope.views.figure.page import Figure, Heading, Note, body_width, tallest_body
@@ -13,7 +12,7 @@ from layerscope.views.figure.scale import tick_texts
 from layerscope.views.raster import colours, lettering
 from layerscope.views.raster.canvas import Canvas, in_rows
 from layerscope.views.raster.resample import ceil_div, evenly, place, stretch
-from layerscope.views.stats import Stats
+from layerscope.views.stats import Stats, bar_heights, is_lopsided, peak_counts
 from layerscope.views.text import count_text, number_text, shape_text
 
 _GAP = 18
@@ -26,7 +25,7 @@ def draw_one(stats: Stats, options: GridOptions) -> tuple[Heading, Figure]:
     body = Canvas()
     body.nest(_LEFT, 8, _plot(stats, width, height, lettering.SMALL))
     for count in _count_ticks(stats):
-        y = 8 + height - int(_heights(stats, np.array([count]), height)[0])
+        y = 8 + height - int(bar_heights(stats, np.array([count]), height)[0])
         body.write(_LEFT - 7, y - 7, number_text(count), align=1, muted=True)
         body.fill(_LEFT - 4, y, 4, 1, colours.RULE)
     low, high = tick_texts([stats.min, stats.max])
@@ -34,7 +33,7 @@ def draw_one(stats: Stats, options: GridOptions) -> tuple[Heading, Figure]:
     notes += [f"min {low}", f"max {high}", count_text(stats.count, "value")]
     if stats.zeros:
         notes.append(f"{100 * stats.zeros / stats.count:.3g}% zeros")
-    if _is_log(stats):
+    if is_lopsided(stats):
         notes.append("counts on a log scale")
     heading = Heading(stats.name, f"{stats.dtype} · {shape_text(stats.shape)}", stats.untrained)
     return heading, Figure(body, [*notes, *replace(stats, untrained=False).remarks])
@@ -56,7 +55,7 @@ def draw_many(stats: Sequence[Stats], options: GridOptions) -> tuple[Heading, Fi
         cell = Canvas()
         cell.write(0, 0, one.name, room=width)
         broken = "".join(f" · {remark}" for remark in replace(one, untrained=False).remarks)
-        facts = f"mean {number_text(one.mean)} · std {number_text(one.std)}{' · log' * _is_log(one)}{broken}"
+        facts = f"mean {number_text(one.mean)} · std {number_text(one.std)}{' · log' * is_lopsided(one)}{broken}"
         cell.write(0, 14, facts, lettering.TINY, muted=not broken, room=width)
         cell.nest(0, 28, _plot(one, width, height, lettering.TINY))
         cells.append(cell)
@@ -72,9 +71,8 @@ def _plot(stats: Stats, width: int, height: int, size: int) -> Canvas:
         canvas.write(6, 4, "no finite values", size, muted=True)
         return canvas
     bins = len(stats.counts)
-    # With more bins than pixels a column shows its tallest, so that no outlier is lost.
-    counts = np.maximum.reduceat(stats.counts, np.arange(0, bins, ceil_div(bins, width)))
-    tops = stretch(_heights(stats, counts, height)[None], 1, width)[0]
+    counts = peak_counts(stats, width)
+    tops = stretch(bar_heights(stats, counts, height)[None], 1, width)[0]
     if width >= 6 * bins:
         tops[np.flatnonzero(np.diff(stretch(np.arange(bins)[None], 1, width)[0]))] = 0
     bars = np.arange(height)[::-1, None] < tops
@@ -107,21 +105,8 @@ def round_ticks(low: float, high: float, most: int) -> list[float]:
     return ticks if len(ticks) > 1 else [low, high]
 
 
-def _is_log(stats: Stats) -> bool:
-    """One bin, such as a ReLU's zeros, would flatten all the others."""
-    filled = stats.counts[stats.counts > 0]
-    return len(filled) > 2 and bool(filled.max() > 0.4 * filled.sum() and filled.max() >= 100)
-
-
-def _heights(stats: Stats, counts: NDArray[np.int64], height: int) -> NDArray[np.int64]:
-    peak = stats.counts.max()
-    shares = np.log1p(counts) / np.log1p(peak) if _is_log(stats) else counts / peak
-    heights: NDArray[np.int64] = np.ceil(shares * height).astype(np.int64)
-    return heights
-
-
 def _count_ticks(stats: Stats) -> list[int]:
     peak = int(stats.counts.max(initial=0))
-    if _is_log(stats):
+    if is_lopsided(stats):
         return [10**power for power in range(len(str(peak)))]
     return [int(tick) for tick in round_ticks(0, peak, 5) if float(tick).is_integer()] if peak else []
