@@ -109,3 +109,12 @@ def test_no_two_texts_look_alike():
     assert len({lettering.line(text).tobytes() for text in texts}) == len(texts)
     assert np.array_equal(lettering.line("क"), lettering.line("\\u0915"))
     assert lettering.line("猫").shape[1] < 16
+
+
+def test_a_runs_pictures_refuse_options_that_cannot_be_met(net, x, tmp_path):
+    run = net.evaluate([(x, np.array([0, 1]))], ls.top("conv"), out=tmp_path, progress=False)
+    for options, words in [({"width": 10}, "200 to"), ({"format": "gif"}, "webp"), ({"channels": 1}, "a list")]:
+        with pytest.raises(ls.InvalidInput, match=words):
+            run.top("conv").sheet(**options)
+    with pytest.raises(ls.LimitExceeded, match="6,000"):
+        run.confusion.picture(width=10**7)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from layerscope.views import styles
 from layerscope.views.figure.page import WIDTH, Figure, Heading, body_width, publish
 from layerscope.views.files import StrPath
 from layerscope.views.grid import Grid
@@ -28,6 +29,7 @@ class Confusion:
 
     def picture(self, *, width: int = WIDTH) -> Grid:
         """Of more classes than can be named, those that take part in most mistakes."""
+        styles.check({"width": width})
         room = body_width({"width": width}) - _NAMES
         mistakes = self.counts.sum(0) + self.counts.sum(1) - 2 * self.counts.diagonal()
         kept = np.sort(np.argsort(-mistakes, kind="stable")[: max(1, room // _SMALLEST_CELL)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
@@ -75,6 +76,8 @@ class Top:
 
         if unknown := set(options) - {"channels", "width", "format"}:
             raise InvalidInput(f"a sheet of top samples takes no {min(unknown)}=; use channels=, width= or format=")
+        if isinstance(picked := options.get("channels"), Integral):
+            raise InvalidInput(f"channels= takes a list or a slice; write channels=[{picked}]")
         return draw_top(self, self._pictures(), options)
 
     def save(self, path: StrPath) -> Path:

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from layerscope.options import GridOptions
+from layerscope.views import styles
 from layerscope.views.dataset.top import THUMBNAIL, Hit, Top
 from layerscope.views.figure.page import Figure, Heading, Note, body_width, publish
 from layerscope.views.grid import Grid
@@ -19,6 +20,7 @@ _GAP, _CAPTION = 22, 17
 
 
 def draw_top(top: Top, pictures: Mapping[int, bytes], options: GridOptions) -> Grid:
+    styles.check(options)
     notes: list[Note] = ["Under each sample is the channel's greatest value in it."]
     picked = options.get("channels")
     if picked is None:
