@@ -1,14 +1,10 @@
 """Finds the value that lies under a point of a tile."""
 
-import re
-
 import numpy as np
 
 import layerscope as ls
 from layerscope.ui.fields import Fields
 from layerscope.ui.replies import Json, numbers
-
-_FOLDED = re.compile(r"Patch tokens folded into their (\d+)×(\d+) grid")
 
 
 def cell(results: ls.Results[np.ndarray], name: str, fields: Fields) -> Json:
@@ -22,15 +18,15 @@ def cell(results: ls.Results[np.ndarray], name: str, fields: Fields) -> Json:
     axes, token = set(layout) - {"N"}, None
     if axes == set("CHW") and min(size["H"], size["W"]) > 1:
         at |= {"H": y * size["H"] // height, "W": x * size["W"] // width}
-    elif axes == set("CT") and (folded := _FOLDED.search(" ".join(fields.many("notes", str, 64)))):
-        rows, columns = map(int, folded.groups())
+    elif axes == set("CT") and (patches := fields.maybe("patches", dict)):
+        rows, columns = (Fields(patches).one(key, int) for key in ("rows", "columns"))
         at["T"] = size["T"] - rows * columns + y * rows // height * columns + x * columns // width
     elif axes == set("CT") and results.tokens and results.mask is not None and at["N"] < len(results.mask):
-        # Padding is not drawn, and a grid states the height of its last prompt's tiles.
+        # Padding is not drawn.
         real = np.flatnonzero(results.mask[at["N"]])
-        if size["T"] != results.mask.shape[1] or (row := y * int(results.mask[-1].sum()) // height) >= len(real):
+        if size["T"] != results.mask.shape[1] or not len(real):
             return {}
-        at["T"] = int(real[row])
+        at["T"] = int(real[y * len(real) // height])
         token = results.tokens[at["N"]][at["T"]]
     index = [at.get(letter, 0 if size[letter] == 1 else -1) for letter in layout]
     if "C" not in layout or not all(0 <= each < length for each, length in zip(index, array.shape, strict=True)):

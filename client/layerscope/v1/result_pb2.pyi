@@ -239,6 +239,27 @@ global___Stats = Stats
 class Grid(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class Patches(google.protobuf.message.Message):
+        """The token axis holds `prefix` tokens such as the class token, then an image's patches row by row."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        PREFIX_FIELD_NUMBER: builtins.int
+        ROWS_FIELD_NUMBER: builtins.int
+        COLUMNS_FIELD_NUMBER: builtins.int
+        prefix: builtins.int
+        rows: builtins.int
+        columns: builtins.int
+        def __init__(
+            self,
+            *,
+            prefix: builtins.int = ...,
+            rows: builtins.int = ...,
+            columns: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["columns", b"columns", "prefix", b"prefix", "rows", b"rows"]) -> None: ...
+
     FORMAT_FIELD_NUMBER: builtins.int
     STYLE_FIELD_NUMBER: builtins.int
     WIDTH_FIELD_NUMBER: builtins.int
@@ -255,6 +276,8 @@ class Grid(google.protobuf.message.Message):
     DEAD_FIELD_NUMBER: builtins.int
     TITLE_FIELD_NUMBER: builtins.int
     NOTES_FIELD_NUMBER: builtins.int
+    PATCHES_FIELD_NUMBER: builtins.int
+    HEIGHTS_FIELD_NUMBER: builtins.int
     format: builtins.str
     """"png", "jpeg" or "webp"."""
     style: builtins.str
@@ -288,6 +311,16 @@ class Grid(google.protobuf.message.Message):
     def dead(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bool]: ...
     @property
     def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def patches(self) -> global___Grid.Patches:
+        """Set where tokens were folded into maps. Each map shows the patches, and no prefix token."""
+
+    @property
+    def heights(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Where tiles differ in height, as for prompts of unequal length, an entry for each; `tile_height` is then
+        the greatest. Otherwise empty.
+        """
+
     def __init__(
         self,
         *,
@@ -307,8 +340,11 @@ class Grid(google.protobuf.message.Message):
         dead: collections.abc.Iterable[builtins.bool] | None = ...,
         title: builtins.str = ...,
         notes: collections.abc.Iterable[builtins.str] | None = ...,
+        patches: global___Grid.Patches | None = ...,
+        heights: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["channels", b"channels", "columns", b"columns", "dead", b"dead", "format", b"format", "height", b"height", "high", b"high", "low", b"low", "notes", b"notes", "samples", b"samples", "style", b"style", "tile_height", b"tile_height", "tile_width", b"tile_width", "title", b"title", "width", b"width", "x", b"x", "y", b"y"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["patches", b"patches"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["channels", b"channels", "columns", b"columns", "dead", b"dead", "format", b"format", "height", b"height", "heights", b"heights", "high", b"high", "low", b"low", "notes", b"notes", "patches", b"patches", "samples", b"samples", "style", b"style", "tile_height", b"tile_height", "tile_width", b"tile_width", "title", b"title", "width", b"width", "x", b"x", "y", b"y"]) -> None: ...
 
 global___Grid = Grid
 

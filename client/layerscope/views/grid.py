@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from layerscope.errors import InvalidInput
 from layerscope.views.files import StrPath, write_atomic
+from layerscope.views.subject import Patches
 from layerscope.views.text import printable
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class Grid:
     dead: NDArray[np.bool_] = field(default_factory=lambda: np.empty(0, np.bool_))
     title: str = ""
     notes: tuple[str, ...] = ()
+    patches: Patches | None = None
+    heights: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     @property
     def image(self) -> "Image":
@@ -61,7 +64,7 @@ class Grid:
 
     @property
     def tiles(self) -> list[Tile]:
-        """Each is `tile_width` × `tile_height` pixels from its `x` and `y`."""
+        """Each is `tile_width` × `tile_height` pixels from its `x` and `y`, unless `heights` gives it less."""
         columns = (self.x, self.y, self.samples, self.channels, self.low, self.high, self.dead)
         return [Tile(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -83,20 +82,22 @@ def draw(subject: Subject, options: GridOptions) -> Grid:
     with _quiet():
         form = arrange(subject)
         if style in _CLASSIC:
-            return draw_classic(subject, form, options, style)
-        figure = _figure(subject, form, options, style)
-        return publish(Heading.of(subject), replace(figure, notes=[*form.notes, *figure.notes]), options, style)
+            grid = draw_classic(subject, form, options)
+        else:
+            figure = _figure(subject, form, options, style)
+            grid = publish(Heading.of(subject), replace(figure, notes=[*form.notes, *figure.notes]), options, style)
+    return replace(grid, patches=form.patches)
 
 
-def overview_panel(subject: Subject, options: GridOptions) -> object:
+def overview_panel(subject: Subject, options: GridOptions) -> Panel:
     """What `draw_overview` needs of one tensor: at most a few hundred kilobytes, and no reference to the values."""
     with _quiet():
         return make_panel(subject, options)
 
 
-def draw_overview(panels: Sequence[object], options: GridOptions) -> Grid:
+def draw_overview(panels: Sequence[Panel], options: GridOptions) -> Grid:
     with _quiet():
-        return publish(*draw_sheet(cast(Sequence[Panel], panels), options), options, "overview")
+        return publish(*draw_sheet(panels, options), options, "overview")
 
 
 def draw_histogram(stats: Stats, options: GridOptions) -> Grid:

@@ -1,10 +1,10 @@
-"""Pictures. The hook only takes the samples to draw; `layerscope.views` draws them on other threads."""
+"""Pictures. The hook takes the samples to draw; `layerscope.views` draws and encodes them on other threads."""
 
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -27,12 +27,23 @@ _SHEETS: dict[str, Callable[[Any, Any], Grid]] = {
     "histograms": styles.draw_histograms,
     "profile": styles.draw_profile,
 }
+_OF_STATS = ("histogram", "histograms", "profile")
+_WORTH_COMPILING = 1 << 14  # Values in a layer. A small model is drawn before numba would have loaded.
 _PICTURE_BYTES = 256 << 10  # About what a finished picture holds while it waits to be sent.
 
 
 def _nothing_after(work: Future[Any]) -> tuple[()]:
     work.result()
     return ()
+
+
+class _Job(NamedTuple):
+    """What a hook leaves for another thread. It holds no tensor of the pass."""
+
+    axes: str
+    work: Callable[[], Any]
+    size: int
+    """The bytes that it holds."""
 
 
 class GridsProbe(BaseProbe):
@@ -47,21 +58,10 @@ class GridsProbe(BaseProbe):
             self.default_layers = ("@input", LEAVES)
 
     def take(self, named: Named) -> None:
-        options, outbox = self.order.options, self.order.outbox
+        outbox = self.order.outbox
         outbox.wait_for_room()
-        work: Callable[[], Any]
-        if self._style in ("histogram", "histograms", "profile"):
-            axes, stats = start_stats(named, self.order)
-            work = (lambda: styles.draw_histogram(stats(), options)) if self._style == "histogram" else stats
-            size = 0
-        else:
-            reduced = reduce(named, options, need_layout=True)
-            if "samples" not in options and "N" in reduced.axes:
-                reduced.samples = pick(reduced, "samples", "N", slice(1))
-            subject, axes, size = self._subject(named, reduced), reduced.axes, 4 * reduced.tensor.numel()
-            draw = styles.overview_panel if self._style == "overview" else styles.draw
-            work = lambda: draw(subject(), options)  # noqa: E731
-        drawn: Future[Any] = self._start(work)
+        axes, work, size = self._measure(named) if self._style in _OF_STATS else self._capture(named)
+        drawn = self._start(work)
         if self._style in _SHEETS:
             self._panels.append(drawn)
             # Nothing is sent yet, but the tensor counts against the queue until it has been cut down to a panel.
@@ -88,37 +88,64 @@ class GridsProbe(BaseProbe):
     def _frames(self, name: str, axes: str, grid: Grid) -> Iterator[bytes]:
         return self.order.frames(name, axes, memoryview(grid.data), grid=encode_grid(grid))
 
-    def _subject(self, named: Named, reduced: Reduced) -> Callable[[], Subject]:
-        tensor, axes = reduced.tensor, reduced.axes
-        tensor = tensor.abs() if tensor.is_complex() else tensor
-        fetch = to_host(tensor if tensor.dtype == torch.float64 else tensor.float())
-        rows = list(reduced.samples or [0])
-        tokens = None
-        if named.tokens and reduced.mask is not None:
-            columns = reduced.tokens or range(len(named.tokens[0]))
-            tokens = [[named.tokens[row][column] for column in columns] for row in rows]
-        classes = named.tensor.shape[-1] if axes.endswith("C") and not named.tensor.is_nested else None
-        partial = Subject(
-            name=named.name,
-            values=None,  # type: ignore[arg-type]
-            layout=axes,
-            shape=tuple(tensor.shape if named.tensor.is_nested else named.tensor.shape),
-            type=named.type + (", magnitude" if named.tensor.is_complex() else ""),
-            samples=reduced.samples,
-            channels=reduced.channels,
-            patches=reduced.patches,
-            tokens=tokens,
-            labels=named.labels if named.labels and len(named.labels) == classes else None,
-            is_input=named.is_input,
-            is_parameter=named.is_parameter,
-            untrained=self.order.untrained,
-        )
-        verify, find_pixels = reduced.verify, named.pixels
+    def _measure(self, named: Named) -> _Job:
+        axes, stats = start_stats(named, self.order)
+        if self._style == "histogram":
+            return _Job(axes, lambda: styles.draw_histogram(stats(), self.order.options), 0)
+        return _Job(axes, stats, 0)
 
-        def subject() -> Subject:
+    def _capture(self, named: Named) -> _Job:
+        options = self.order.options
+        reduced = reduce(named, options, need_layout=True)
+        if "samples" not in options and "N" in reduced.axes:
+            reduced.samples = pick(reduced, "samples", "N", slice(1))
+        tensor = reduced.tensor.abs() if reduced.tensor.is_complex() else reduced.tensor
+        tensor = tensor if tensor.dtype == torch.float64 else tensor.float()
+        rows = list(reduced.samples or [0])
+        subject_of = _describe(named, reduced, rows, self.order.untrained)
+        if self._draws_in_hook(tensor, reduced.axes):
+            from layerscope.views.layer.one_pass import start_grid
+
+            reduced.verify()
+            if finish := start_grid(subject_of(values=tensor.contiguous().numpy(force=True)), options):
+                return _Job(reduced.axes, finish, 2 * tensor.numel())
+
+        fetch, verify, find_pixels = to_host(tensor), reduced.verify, named.pixels
+        draw = styles.overview_panel if self._style == "overview" else styles.draw
+
+        def work() -> object:
             verify()
             pixels = find_pixels() if find_pixels else None
             shown = pixels[rows] if pixels is not None and max(rows) < len(pixels) else None
-            return replace(partial, values=fetch().numpy(), pixels=shown)
+            return draw(subject_of(values=fetch().numpy(), pixels=shown), options)
 
-        return subject
+        return _Job(reduced.axes, work, tensor.nbytes)
+
+    def _draws_in_hook(self, tensor: torch.Tensor, axes: str) -> bool:
+        """Whether tiling the values takes no longer than the copy that another thread would need."""
+        plain = axes == "NCHW" and tensor.is_cpu and tensor.dtype == torch.float32
+        return plain and self._style in ("make_grid", "square") and tensor.numel() >= _WORTH_COMPILING
+
+
+def _describe(named: Named, reduced: Reduced, rows: list[int], untrained: bool) -> partial[Subject]:
+    """A `Subject` but for its values and pixels, which a hook does not wait for."""
+    whole, tokens = named.tensor, None
+    if named.tokens and reduced.mask is not None:
+        columns = reduced.tokens or range(len(named.tokens[0]))
+        tokens = [[named.tokens[row][column] for column in columns] for row in rows]
+    classes = whole.shape[-1] if reduced.axes.endswith("C") and not whole.is_nested else None
+    return partial(
+        Subject,
+        name=named.name,
+        layout=reduced.axes,
+        shape=tuple(reduced.tensor.shape if whole.is_nested else whole.shape),
+        type=named.type + (", magnitude" if whole.is_complex() else ""),
+        samples=reduced.samples,
+        channels=reduced.channels,
+        patches=reduced.patches,
+        tokens=tokens,
+        labels=named.labels if named.labels and len(named.labels) == classes else None,
+        is_input=named.is_input,
+        is_parameter=named.is_parameter,
+        untrained=untrained,
+    )

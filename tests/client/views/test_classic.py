@@ -95,3 +95,39 @@ def test_a_nan_leaves_the_rest_of_a_classic_tile_alone(scope):
     maps[0, 1, 1] = np.nan
     clean[0] = np.where(np.isnan(maps[0]), 0, clean[0])
     assert np.array_equal(crops(scope.render(maps, layout="CHW", style="make_grid")), clean)
+
+
+LARGE = (3, 37, 23, 31)  # Enough values, in one sample, to be drawn by the compiled loop.
+
+
+@pytest.mark.parametrize("size", [1, 1e-6, 1e28, 1e37])
+def test_large_maps_equal_torchvision(scope, random, size):
+    maps = (random.standard_normal(LARGE, np.float32) - 1) * np.float32(size)
+    maps[0, 1], maps[0, 2] = maps[0, 1, 0, 0], -np.abs(maps[0, 2])
+    grid = scope.render(maps, layout="NCHW", style="make_grid")
+    assert_within_a_level(grid, torchvision_grid(maps[0]))
+    assert [(tile.low, tile.high) for tile in grid.tiles] == [(plane.min(), plane.max()) for plane in maps[0]]
+    assert np.flatnonzero(grid.dead).tolist() == [1]
+
+
+@pytest.mark.parametrize("odd", [0, np.nan, -np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"style": "make_grid", "format": "jpeg"},
+        {"style": "square", "samples": [2, 0], "channels": slice(None, None, -2)},
+        {"style": "make_grid", "columns": 5, "sort": "max"},
+    ],
+)
+def test_the_compiled_loop_changes_nothing(scope, random, monkeypatch, options, odd):
+    maps = random.standard_normal(LARGE, np.float32)
+    maps[0, 36, 22, 30] = odd
+    quick = scope.render(maps, layout="NCHW", **options)
+    monkeypatch.setattr("layerscope.views.layer.one_pass.start_grid", lambda *_: None)
+    np.testing.assert_equal(vars(quick), vars(scope.render(maps, layout="NCHW", **options)))
+
+
+def test_a_layer_is_drawn_before_the_next_changes_it_in_place(module, serve, random):
+    x = random.standard_normal((1, 3, 64, 64), np.float32)
+    grid = serve(module[:2]).grids(x, "conv", style="make_grid")["conv"]
+    assert_within_a_level(grid, torchvision_grid(module.conv(torch.from_numpy(x))[0].detach()))

@@ -3,12 +3,14 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
+from torchvision.models import VisionTransformer
 
 import layerscope as ls
 from layerscope.views import styles
 from layerscope.views.raster import lettering
 from layerscope.views.subject import Patches, Subject
 from tests.client.views.reading import DEAD, INF, NAN, cells, crops, has, says, shares, states
+from tests.models import tiny
 
 
 def read(grid, rows, columns, cmap):
@@ -250,3 +252,22 @@ def test_formats(net, x, format, name):
 def test_options_that_cannot_be_met_are_refused(scope, x, options, error, words):
     with pytest.raises(error, match=words):
         scope.render(x, **options)
+
+
+def test_each_prompt_has_tiles_of_its_own_height(serve, tmp_path):
+    net, prompts = serve(tiny.bert(tmp_path)[0]), ls.text(["a cat sat on the mat", "dog"])
+    (grid,) = net.grids(prompts, "*word_embeddings", samples=[0, 1], scale=(-4, 4)).values()
+    (values,) = net.activations(prompts, "*word_embeddings").values()
+    assert (grid.tile_height, grid.patches) == (grid.heights.max(), None)
+    pixels = np.asarray(grid.image)
+    for tile, height in zip(grid.tiles, grid.heights, strict=True):
+        column = values[tile.sample, : (8, 3)[tile.sample], tile.channel]
+        crop = pixels[tile.y : tile.y + height, tile.x : tile.x + grid.tile_width]
+        assert np.abs(shares(cells(crop, len(column), 1), "RdBu_r")[:, 0] - (column + 4) / 8).max() < 0.02
+
+
+@pytest.mark.parametrize("style", ["default", "make_grid"])
+def test_a_grid_states_the_patches_that_it_folded(serve, style):
+    vit = VisionTransformer(32, patch_size=8, num_layers=1, num_heads=1, hidden_dim=6, mlp_dim=6, num_classes=2)
+    grids = serve(vit).grids(np.ones((1, 3, 32, 32), np.float32), ["conv_proj", "encoder.ln"], style=style)
+    assert [grid.patches for grid in grids.values()] == [None, (1, 4, 4)]

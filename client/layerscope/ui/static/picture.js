@@ -4,11 +4,14 @@ import { Latest } from "./api.js";
 import { button, h } from "./dom.js";
 import { number, token } from "./format.js";
 
+const heightOf = (tiles, index) => tiles.heights[index] ?? tiles.height;
+
 function tileAt(image, { width, tiles }, event) {
   const box = image.getBoundingClientRect();
   const [x, y] = [event.clientX - box.left, event.clientY - box.top].map((at) => Math.floor((at * width) / box.width));
   const within = (at, start, length) => at >= start && at < start + length;
-  const index = tiles.x.findLastIndex((left, i) => within(x, left, tiles.width) && within(y, tiles.y[i], tiles.height));
+  const holds = (left, i) => within(x, left, tiles.width) && within(y, tiles.y[i], heightOf(tiles, i));
+  const index = tiles.x.findLastIndex(holds);
   if (index < 0) return null;
   return {
     index,
@@ -17,7 +20,7 @@ function tileAt(image, { width, tiles }, event) {
     x: x - tiles.x[index],
     y: y - tiles.y[index],
     tileWidth: tiles.width,
-    tileHeight: tiles.height,
+    tileHeight: heightOf(tiles, index),
   };
 }
 
@@ -27,7 +30,7 @@ function frame(element, { width, height, tiles }, index) {
     left: share(tiles.x[index], width),
     top: share(tiles.y[index], height),
     width: share(tiles.width, width),
-    height: share(tiles.height, height),
+    height: share(heightOf(tiles, index), height),
   });
   return element;
 }

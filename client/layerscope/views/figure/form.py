@@ -1,16 +1,18 @@
 """Any tensor as one of a few kinds, with its axes in one order."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from layerscope.views.raster.resample import Floats, Ints
-from layerscope.views.subject import Subject
+from layerscope.views.subject import Patches, Subject
 from layerscope.views.text import count_text, shape_text
 
 Kind = Literal["maps", "vector", "tokens", "signal", "matrix"]
+Noun = Literal["channel", "filter", "feature", "value", "map", "row", "column"]
 MAX_SAMPLES = 64
 
 
@@ -25,12 +27,14 @@ class Form:
     samples: Ints
     channels: Ints
     """-1 where the tensor has no channel axis."""
-    noun: str
-    """What to call an entry of the channel axis."""
+    noun: Noun
+    """What an entry of the channel axis is."""
     notes: tuple[str, ...]
     spatial: bool
     """Height and width are known to be those of the model's input image."""
     tokens: list[list[str | None]] | None
+    patches: Patches | None
+    """Set where tokens were folded into maps."""
 
     @property
     def area(self) -> int:
@@ -44,12 +48,13 @@ def arrange(subject: Subject) -> Form:
     # An axis of one entry that is not known to be anything says nothing about the kind.
     idle = tuple(axis for axis, letter in enumerate(layout, 1) if letter in "?X" and values.shape[axis] == 1)
     values, layout = values.squeeze(idle), "".join(a for axis, a in enumerate(layout, 1) if axis not in idle)
-    known = "H" in layout and "W" in layout
+    known, folded = "H" in layout and "W" in layout, None
     if subject.patches and sorted(layout) == ["C", "T"]:
         prefix, rows, columns = subject.patches
         tokens = values if layout == "CT" else values.swapaxes(1, 2)
         if tokens.shape[2] == prefix + rows * columns:
             values, layout, known = tokens[..., prefix:].reshape(*tokens.shape[:2], rows, columns), "CHW", True
+            folded = subject.patches
             left_out = f"; {count_text(prefix, 'prefix token')} left out" if prefix else ""
             notes.append(f"Patch tokens folded into their {rows}×{columns} grid{left_out}.")
 
@@ -66,12 +71,12 @@ def arrange(subject: Subject) -> Form:
         kind = "vector"
 
     is_channel = [layout[axis - 1] for axis in groups[0]] == ["C"]
-    channels = _numbers(subject.channels if is_channel else None, values.shape[1]) if groups[0] else np.array([-1])
-    samples = _numbers(subject.samples, len(values))
+    channels = numbers(subject.channels if is_channel else None, values.shape[1]) if groups[0] else np.array([-1])
+    samples = numbers(subject.samples, len(values))
     texts = _token_texts(subject, values) if kind == "tokens" else None
     noun = _noun(kind, is_channel, subject.is_parameter)
     spatial = known and kind == "maps" and values.shape[2] == 1 and not subject.is_parameter
-    return Form(kind, _without_padding(values, texts), samples, channels, noun, tuple(notes), spatial, texts)
+    return Form(kind, _without_padding(values, texts), samples, channels, noun, tuple(notes), spatial, texts, folded)
 
 
 def _with_samples(subject: Subject) -> tuple[Floats, str, list[str]]:
@@ -129,15 +134,16 @@ def _roles(layout: str) -> tuple[Kind, str]:
 _SEQUENCES: tuple[tuple[Kind, str], ...] = (("tokens", "T"), ("signal", "L"))
 
 
-def _noun(kind: Kind, is_channel: bool, is_parameter: bool) -> str:
+def _noun(kind: Kind, is_channel: bool, is_parameter: bool) -> Noun:
     if kind == "vector":
         return "value"
     if is_channel:
         return "filter" if is_parameter else "feature" if kind == "tokens" else "channel"
-    return {"maps": "map", "tokens": "column"}.get(kind, "row")
+    return "map" if kind == "maps" else "column" if kind == "tokens" else "row"
 
 
-def _numbers(picked: object, count: int) -> Ints:
+def numbers(picked: Sequence[int] | None, count: int) -> Ints:
+    """The number in the whole tensor of each of the first `count` entries of an axis."""
     return np.arange(count) if picked is None else np.asarray(picked, np.int64)[:count]
 
 

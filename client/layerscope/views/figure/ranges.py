@@ -45,12 +45,19 @@ def measure(values: Floats, *, filters: bool = False) -> Ranges:
         nan, inf = int(np.isnan(rows).sum()), int(np.isinf(rows).sum())
         rows[np.isinf(rows)] = np.nan
         low[broken], high[broken] = np.fmin.reduce(rows, axis=1), np.fmax.reduce(rows, axis=1)
-    if filters:
-        size = np.fmax(-low, high)
-        dead = size <= DEAD * np.fmax.reduce(size, axis=None)
-    else:  # Halves, because the difference of two finite numbers can overflow.
-        dead = high / 2 - low / 2 <= DEAD * (np.fmax.reduce(high, axis=None) / 2 - np.fmin.reduce(low, axis=None) / 2)
+    dead = _dead_filters(low, high) if filters else dead_channels(low, high)
     return Ranges(low, high, broken, dead & ~broken & (flat.shape[2] > 1), nan, inf)
+
+
+def dead_channels(low: Floats, high: Floats) -> NDArray[np.bool_]:
+    # Halves, because the difference of two finite numbers can overflow.
+    whole = np.fmax.reduce(high, axis=None) / 2 - np.fmin.reduce(low, axis=None) / 2
+    return np.asarray(high / 2 - low / 2 <= DEAD * whole)
+
+
+def _dead_filters(low: Floats, high: Floats) -> NDArray[np.bool_]:
+    size = np.fmax(-low, high)
+    return np.asarray(size <= DEAD * np.fmax.reduce(size, axis=None))
 
 
 def measure_form(form: Form) -> Ranges:

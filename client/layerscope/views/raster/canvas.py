@@ -1,6 +1,8 @@
 """A drawing surface that grows as things are put on it, and remembers where its tiles are."""
 
+import math
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,20 @@ class Tiles(NamedTuple):
     dead: ArrayLike = False
 
 
+_DTYPES = dict(zip(Tiles._fields, ("int64", "int64", "int64", "int64", "float64", "float64", "bool"), strict=True))
+
+
+class _Group(NamedTuple):
+    """Tiles of one size, whose places count from `left` and `top`."""
+
+    left: int
+    top: int
+    tiles: Tiles
+    width: int
+    height: int
+    columns: int
+
+
 @dataclass
 class Canvas:
     """Nothing is copied until `pixels`, so canvases nest at no cost."""
@@ -33,8 +49,7 @@ class Canvas:
     width: int = 0
     height: int = 0
     _patches: list[tuple[int, int, Pixels]] = field(default_factory=list)
-    _tiles: list[tuple[int, int, Tiles]] = field(default_factory=list)
-    _geometry: dict[str, int] = field(default_factory=dict)
+    _groups: list[_Group] = field(default_factory=list)
 
     def put(self, x: int, y: int, pixels: Pixels) -> None:
         self._patches.append((x, y, pixels))
@@ -42,8 +57,7 @@ class Canvas:
 
     def nest(self, x: int, y: int, other: "Canvas") -> None:
         self._patches += [(x + dx, y + dy, pixels) for dx, dy, pixels in other._patches]
-        self._tiles += [(x + dx, y + dy, tiles) for dx, dy, tiles in other._tiles]
-        self._geometry |= other._geometry
+        self._groups += [group._replace(left=x + group.left, top=y + group.top) for group in other._groups]
         self.width, self.height = max(self.width, x + other.width), max(self.height, y + other.height)
 
     def fill(self, x: int, y: int, width: int, height: int, entry: int) -> None:
@@ -72,19 +86,24 @@ class Canvas:
         return x + int(pixels.shape[1])
 
     def record(self, tiles: Tiles, width: int, height: int, columns: int) -> None:
-        self._tiles.append((0, 0, tiles))
-        self._geometry = {"tile_width": width, "tile_height": height, "columns": columns}
+        self._groups.append(_Group(0, 0, tiles, width, height, columns))
 
     def tile_fields(self) -> dict[str, Any]:
         """The recorded tiles, as arguments of `Grid`."""
-        if not self._tiles:
+        if not self._groups:
             return {}
-        moved = [np.broadcast_arrays(np.add(tiles.x, x), np.add(tiles.y, y), *tiles[2:]) for x, y, tiles in self._tiles]
-        dtypes = ("int64", "int64", "int64", "int64", "float64", "float64", "bool")
-        columns = zip(Tiles._fields, dtypes, zip(*moved, strict=True), strict=True)
-        return self._geometry | {
-            name: np.concatenate(parts, axis=None, dtype=dtype)[:MAX_TILES] for name, dtype, parts in columns
-        }
+        shapes = [np.broadcast(*group.tiles).shape for group in self._groups]
+        counts = [math.prod(shape) for shape in shapes]
+        arrays = {name: np.empty(sum(counts), dtype) for name, dtype in _DTYPES.items()}
+        for group, shape, count, end in zip(self._groups, shapes, counts, accumulate(counts), strict=True):
+            moved = group.tiles._replace(x=np.add(group.tiles.x, group.left), y=np.add(group.tiles.y, group.top))
+            for array, values in zip(arrays.values(), moved, strict=True):
+                array[end - count : end].reshape(shape)[...] = values
+        heights, last = [group.height for group in self._groups], self._groups[-1]
+        if min(heights) < max(heights):
+            arrays["heights"] = np.repeat(heights, counts)
+        sizes = {"tile_width": last.width, "tile_height": max(heights), "columns": last.columns}
+        return sizes | {name: array[:MAX_TILES] for name, array in arrays.items()}
 
     def pixels(self, cmap: str) -> Pixels:
         """Palette entries, unless something was put in true colours."""

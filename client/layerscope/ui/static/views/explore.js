@@ -91,8 +91,8 @@ export class Explore {
     this.#view.mark(whole(current().channel));
   }
 
-  #value(request, { notes }) {
-    return (tile, signal) => call("layers/value", { ...request, ...tile, notes }, signal);
+  #value(request, { patches }) {
+    return (tile, signal) => call("layers/value", { ...request, ...tile, patches }, signal);
   }
 
   #showStats() {
