@@ -185,3 +185,11 @@ def test_the_command(tmp_path):
     done = subprocess.run([sys.executable, "-m", "layerscope", *command], capture_output=True, text=True)
     assert "attention.self:attention" in done.stdout, done.stderr
     assert len(list((tmp_path / "pictures").iterdir())) == 2
+
+
+def test_no_tokens_and_no_layers_are_refused(serve):
+    net = serve(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True))
+    with pytest.raises(ls.InvalidInput, match="at least one token"):
+        net.attention(torch.ones(2, 0, 8), query=0)
+    with pytest.raises(ls.NotFound, match="exclude less"):
+        net.attention(torch.ones(2, 3, 8), "!*")

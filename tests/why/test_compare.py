@@ -123,3 +123,10 @@ def test_refusals(serve, model):
 def test_a_model_on_the_gpu_against_its_copy_on_the_cpu(model):
     found = compare(copy.deepcopy(model).cuda(), model, torch.randn(4, 8))
     assert {row.status for row in found.values()} <= {"equal", "close"}
+
+
+def test_a_diff_of_weights_is_saved_as_json_alone(serve, tmp_path):
+    net = serve(nn.Linear(2, 2))
+    assert json.loads(net.diff(net).save(tmp_path / "diff.json").read_text())["changes"][0]["status"] == "unchanged"
+    with pytest.raises(ls.InvalidInput, match=r"with \.json"):
+        net.diff(net).save(tmp_path / "diff.png")

@@ -228,6 +228,20 @@ def test_the_client_draws_on_first_use_what_the_server_draws_for_plain_callers(s
     assert got.grid.data == sent["picture"].data
 
 
+@pytest.mark.parametrize("method", ["saliency", "integrated_gradients"])
+def test_the_classes_of_an_input_without_a_batch_axis_are_not_taken_for_samples(serve, method):
+    with pytest.raises(ls.InvalidInput, match="give the input a batch axis"):
+        serve(chain(fc=nn.Linear(4, 3))).explain(torch.randn(4), method)
+
+
+def test_a_model_that_makes_several_rows_of_a_sample(serve):
+    model, x = Wired(lambda m, x: m.fc(torch.cat([x, x.flip(1), -x])).tanh(), fc=nn.Linear(4, 3)), torch.randn(2, 4)
+    got = serve(model).explain(x, "integrated_gradients", target=1)
+    whole = IntegratedGradients(lambda x: model(x)[:, 1].view(3, -1).sum(0))
+    assert_close(got.values, whole.attribute(x))
+    assert {each.completeness_error for each in got.targets} == {None}
+
+
 def test_a_model_without_maps_has_saliency_but_no_gradcam(serve):
     model, x = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 3)), torch.randn(2, 4)
     net = serve(model)
@@ -242,6 +256,8 @@ def test_a_model_without_maps_has_saliency_but_no_gradcam(serve):
         ({"method": "lime"}, "choose from gradcam, saliency, integrated_gradients"),
         ({"method": None}, "choose from gradcam"),
         ({"edits": 5}, "is no edit"),
+        ({"edits": np.ones(3)}, "is no edit"),
+        ({"edits": [ls.add("body", 1j)]}, "holds real numbers"),
         ({"layer": "fc"}, "has no maps or tokens"),
         ({"layer": "bodi"}, "body"),
         ({"layer": "body.*"}, "is not one tensor"),

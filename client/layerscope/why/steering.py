@@ -65,8 +65,8 @@ def zero(layers: Selector, **where: Unpack[Region]) -> Edit:
 
 
 def scale(layers: Selector, factor: float, **where: Unpack[Region]) -> Edit:
-    if not hasattr(factor, "__float__") or np.ndim(factor):
-        raise InvalidInput(f"ls.scale takes one number, not a {type(factor).__name__}")
+    if not hasattr(factor, "__float__") or np.ndim(factor) or isinstance(factor, np.complexfloating):
+        raise InvalidInput(f"ls.scale takes one real number, not a {type(factor).__name__}")
     return Edit(_edit(layers, where, scale=float(factor)))
 
 
@@ -112,7 +112,8 @@ def write_steering(message: steering_pb2.Steering, steering: Steering, writer: I
             raise InvalidInput(
                 f"target={target!r} is not valid; pass a class's index or label, a list of them, or ls.channel(...)"
             ) from None
-    edits: object = steering.get("edits") or ()
+    if (edits := steering.get("edits")) is None:
+        return
     for edit in edits if isinstance(edits, Iterable) else [edits]:
         if not isinstance(edit, Edit):
             raise InvalidInput(f"a {type(edit).__name__} is no edit; use ls.zero, ls.scale, ls.add or ls.patch")

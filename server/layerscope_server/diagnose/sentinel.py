@@ -49,6 +49,8 @@ class Sentinel(Onlooker):
         self._compiled = bool(layers.compiled)
         self._step: int | None = None
         self._trace: Trace | None = None
+        self._follows_operations = False
+        self._origins = Origins(self._tree)
         self._backward: Backward | None = None
         self._weights: list[Weight] = []
         self._suspect: Fault | None = None
@@ -75,15 +77,15 @@ class Sentinel(Onlooker):
         self._step = tick.index
         self.report.steps += 1
         if call:
-            self._operations = self._may_follow_operations()
-            self._origins = origins = Origins(self._tree, operations=self._operations)
+            self._follows_operations = self._may_follow_operations()
+            self._origins = origins = Origins(self._tree, operations=self._follows_operations)
             suspect = partial(self._suspect_gradient, tick.index)
             self._backward = Backward(self._quietly, self._backward_begins, suspect)
             self._trace = trace = Trace(self._tree, _Observers(self._quietly, origins, self._backward))
             trace.enter(self._tree.sites[0], *call)
 
     def surround(self, stack: ExitStack) -> None:
-        if (trace := self._trace) and self._operations and not current_trace():
+        if (trace := self._trace) and self._follows_operations and not current_trace():
             stack.enter_context(tracing(trace))
             stack.enter_context(Operations(trace))
 

@@ -66,6 +66,8 @@ class _Layers:
 
     def take(self, named: Named) -> None:
         self._seen.append(name := named.name)
+        if not named.tensor.numel():
+            raise InvalidInput(f"{name} is empty; send at least one sample, of at least one token")
         self._roll(named)
         wanted = not self._wanted or any(covers(name) for covers in self._wanted.values())
         if wanted and not any(covers(name) for covers in self._unwanted):
@@ -78,6 +80,8 @@ class _Layers:
         for item, covers in self._wanted.items():
             if not any(map(covers, self._seen)):
                 raise NotFound.among("attention layer", item, self._seen)
+        if not self._facts.names:
+            raise NotFound("the exclusions leave no attention layer; exclude less")
         if self._rollout:
             self._send(_ROLLOUT, self._rollout)
         self._answer.facts(_FACTS, self._facts)

@@ -60,8 +60,10 @@ def _facts(question: Question, slopes: Slopes, named: Named, start: torch.Tensor
         for sample, index, chance in zip(samples, slopes.classes.tolist(), chances, strict=True):
             sample.index, sample.probability = index, chance
             sample.label = labels[index] if index < len(labels) else f"class {index}"
-    if start is not None:
-        by_sample = named.tensor.movedim(max(named.layout.axes.find("N"), 0), 0).reshape(len(samples), -1)
+    by_sample = torch.atleast_1d(named.tensor).movedim(max(named.layout.axes.find("N"), 0), 0)
+    # A model that makes several rows of one sample, as of its crops, has no sum to hold against each row's score.
+    if start is not None and len(samples) in (1, len(by_sample)):
+        by_sample = by_sample.reshape(len(samples), -1)
         for sample, total, before in zip(samples, by_sample.double().sum(1).tolist(), start.tolist(), strict=True):
             sample.baseline_score, sample.completeness_error = before, total - (sample.score - before)
     return facts

@@ -16,13 +16,14 @@ from layerscope_server.named import dtype_text
 from layerscope_server.open_inference.messages import message
 from layerscope_server.open_inference.tensors import DATATYPES
 from layerscope_server.plain_calls import Inspect, gather
+from layerscope_server.probes.tensors import as_bytes
 from layerscope_server.sources.blank import blank_batch
 
 
 def _input(value: Any) -> tensor_pb2.Input:
     if not isinstance(value, torch.Tensor):
         raise InvalidInput("this protocol carries only tensors")
-    blob = tensor_pb2.Blob(data=value.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+    blob = tensor_pb2.Blob(data=as_bytes(value.cpu()).numpy().tobytes())
     return tensor_pb2.Input(tensor=tensor_pb2.Tensor(type=tensor_type(dtype_text(value.dtype), value.shape), blob=blob))
 
 

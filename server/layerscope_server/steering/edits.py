@@ -42,6 +42,14 @@ def _changed(tensor: torch.Tensor, picks: Picks, change: Callable[[torch.Tensor]
     return tensor.clone().index_copy_(axis, positions, _changed(take(tensor, picks[:1]), picks[1:], change))
 
 
+def _require_room(named: Named, dtype: torch.dtype) -> None:
+    """Refuses numbers of a kind that the tensor cannot hold."""
+    if dtype.is_complex and not named.tensor.is_complex():
+        raise InvalidInput(f"{named.name} holds real numbers, and this edit's are complex; give real ones")
+    if dtype.is_floating_point and not (named.tensor.is_floating_point() or named.tensor.is_complex()):
+        raise InvalidInput(f"{named.name} holds whole numbers, which this edit would round; edit a later layer")
+
+
 @dataclass
 class Edit:
     layers: Sequence[str]
@@ -63,11 +71,11 @@ class Edit:
         part, picks = locate(named, self.where, need_layout=self.values is not None and self.values.dim() == 1)
         if self.kind == "zero":
             return _changed(tensor, picks, torch.zeros_like)
-        values = self._donation(part) if self.values is None else self.values.to(tensor.device, non_blocking=True)
-        if values.is_floating_point() and not (tensor.is_floating_point() or tensor.is_complex()):
-            raise InvalidInput(f"{named.name} holds whole numbers, which this edit would round; edit a later layer")
         if self.kind == "scale":
+            _require_room(named, torch.float32)
             return _changed(tensor, picks, lambda old: old * self.factor)
+        values = self._donation(part) if self.values is None else self.values.to(tensor.device, non_blocking=True)
+        _require_room(named, values.dtype)
         if self.kind == "patch" and values.shape == tensor.shape and values.shape != part.tensor.shape:
             values = take(values, picks)
         elif values.dim() == 1 and "C" in part.axes and self.kind != "patch_from":

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import torch
-
 from layerscope.errors import InvalidInput
 from layerscope.options import Region
 from layerscope.v1 import steering_pb2
@@ -40,7 +38,7 @@ def read_plan(resident: Resident, message: steering_pb2.Steering, blobs: Blobs) 
             raise InvalidInput("an edit is malformed; give it layers, a change, and only samples, channels or tokens")
         edits.append(edit := Edit(list(each.layers), where, kind))
         if kind == "scale":
-            edit.factor, edit.values = each.scale, torch.tensor(each.scale)
+            edit.factor = each.scale
         elif kind in ("add", "patch"):
             edit.values = blobs.tensor(getattr(each, kind))
         elif kind == "patch_from":

@@ -70,7 +70,12 @@ class Target:
         scores = class_scores(self._model, output, batch.mask, batch.size)
         if scores is None:
             raise InvalidInput("the model gives no class scores to differentiate; pass target=ls.channel(layer, index)")
-        count, classes = scores.shape
+        (count, classes), shapes = scores.shape, [tensor.shape for _, tensor in batch.tensors()]
+        if classes == 1 and count > 1 and not batch.size and len(shapes) == 1 and count not in shapes[0][:2]:
+            raise InvalidInput(
+                f"the model gives {count} scores, and the input has no axis of {count} samples; "
+                "if they are one sample's classes, give the input a batch axis, as in x[None]"
+            )
         if len(self._named) not in (0, 1, count):
             raise InvalidInput(f"there are {len(self._named)} targets for {count} samples; give one, or one for each")
         if max(self._named, default=0) >= classes:
