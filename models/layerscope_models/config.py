@@ -10,10 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 from layerscope_models.errors import BadInput, nearest
 from layerscope_models.image_recipe import Interpolation, Steps
 from layerscope_models.loaded import Activation
-from layerscope_models.specs import hub_name_under, parse_spec, spec_under
+from layerscope_models.specs import hub_name_under, spec_under
 from layerscope_models.text_file import read_text
-
-__all__ = ["ImageConfig", "ModelConfig", "model_config", "parse_spec", "read_config"]
 
 _NUMBER = int | float
 _Side = Annotated[int, Field(gt=0, le=16384)]

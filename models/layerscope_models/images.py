@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 
 from layerscope_models.errors import BadInput, Missing, TooLarge, cause
 
@@ -17,7 +18,6 @@ MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 
-_ORIENTATION, _BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 274, 258, 262, 339
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -42,7 +42,7 @@ def decode_image(data: bytes | memoryview, name: str, *, max_pixels: int = MAX_P
     except Exception as error:  # Decoders fail in many ways, from SyntaxError to struct.error.
         raise BadInput(f"the image {name!r} is damaged or cut short ({cause(error)}): save it again") from error
     with suppress(Exception):  # Damaged EXIF does not spoil the pixels.
-        if (turn := _UPRIGHT.get(file.getexif().get(_ORIENTATION, 1))) is not None:
+        if (turn := _UPRIGHT.get(file.getexif().get(Tag.Orientation, 1))) is not None:
             image = image.transpose(turn)
     image.info = {}  # Or a library's pipeline would turn it a second time.
     return image
@@ -66,13 +66,8 @@ def _open(data: bytes | memoryview, name: str) -> Image.Image:
         from pillow_heif import HeifImageFile
 
         return HeifImageFile(io.BytesIO(data))  # type: ignore[no-untyped-call]
-    Image.preinit()
-    common = tuple(each for each in _FORMATS if each in Image.OPEN)
-    with suppress(UnidentifiedImageError):  # The other plugins take a while to import.
-        return Image.open(io.BytesIO(data), formats=common)
-    Image.init()
     try:
-        return Image.open(io.BytesIO(data), formats=[each for each in _FORMATS if each in Image.OPEN])
+        return Image.open(io.BytesIO(data), formats=_FORMATS)
     except UnidentifiedImageError as error:
         raise BadInput(
             f"{name!r} is {'no image, or a damaged one' if len(data) else 'empty'}: "
@@ -102,11 +97,11 @@ def _eight_bits(file: Any, data: bytes | memoryview, name: str) -> Image.Image:
         return _from_array(np.asarray(file), name)
     if file.mode.startswith("I"):
         tags = getattr(file, "tag_v2", {})
-        bits = tags.get(_BITS_PER_SAMPLE, (16,))[0]
-        if bits > 16 or tags.get(_SAMPLE_FORMAT, (1,))[0] != 1:
+        bits = tags.get(Tag.BitsPerSample, (16,))[0]
+        if bits > 16 or tags.get(Tag.SampleFormat, (1,))[0] != 1:
             raise BadInput(f"the image {name!r} holds signed or 32-bit integers, with no set white: save it in 16 bits")
         values = np.asarray(file).astype(np.uint16) << (16 - bits)
-        values = ~values if tags.get(_PHOTOMETRIC) == 0 else values
+        values = ~values if tags.get(Tag.PhotometricInterpretation) == 0 else values
         return _from_array(values if key is None else _keyed(values, key), name)
     if file.mode == "CMYK":
         return file.copy()  # type: ignore[no-any-return]

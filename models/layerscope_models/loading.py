@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from layerscope_models.config import ModelConfig
+from layerscope_models.devices import choose_device
 from layerscope_models.errors import BadInput, Missing, cause
 from layerscope_models.image_recipe import LibraryRecipe, Steps, blank_image, describe_scaling, normalises
 from layerscope_models.labels import read_labels
@@ -68,18 +69,6 @@ def adopt(module: nn.Module, config: ModelConfig | None = None) -> LoadedModel:
     model = LoadedModel(module, config.spec or type(module).__name__, "the live module's own")
     with _LOADING:
         return _as_configured(_as_its_library_says(model), config)
-
-
-def choose_device(name: str | None) -> torch.device:
-    """With no name, CUDA where there is one."""
-    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    try:
-        device = torch.device(name or ("cuda" if gpus else "cpu"))
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        choices = ", ".join(["cpu", *(f"cuda:{index}" for index in range(gpus))])
-        raise BadInput(f"the device {name!r} cannot be used here: this machine has {choices}") from error
-    return device
 
 
 def _require(library: str) -> None:

@@ -18,8 +18,9 @@ from torch.nn.parameter import is_lazy
 from layerscope.errors import Error, InvalidInput, NotFound
 from layerscope.limits import Limits
 from layerscope_models.config import ModelConfig
+from layerscope_models.devices import choose_device
 from layerscope_models.loaded import LoadedModel
-from layerscope_models.loading import choose_device, load
+from layerscope_models.loading import load
 from layerscope_server.admission import Admission
 from layerscope_server.capture.resident import Resident
 from layerscope_server.failures import public_error

@@ -1,9 +1,10 @@
 import pytest
 import torch
 
-from layerscope_models.config import model_config, parse_spec, read_config
+from layerscope_models.config import model_config, read_config
 from layerscope_models.errors import BadInput, Missing
 from layerscope_models.labels import read_labels
+from layerscope_models.specs import parse_spec
 
 CONFIG = """
 [models."моя сеть"]

@@ -161,8 +161,8 @@ def test_missing_data(data, tmp_path):
         ({"lr": float("nan")}, "--lr"),
         ({"lr": 9e8}, "loss became"),
         ({"seed": 2**70}, "--seed"),
-        ({"device": "cuda:99"}, "--device"),
-        ({"device": "gpu"}, "--device"),
+        ({"device": "cuda:99"}, "this machine has cpu"),
+        ({"device": "gpu"}, "this machine has cpu"),
         ({"out": Path(__file__)}, "cannot be used"),
     ],
 )

@@ -37,6 +37,9 @@ def load(name: str, config: ModelConfig) -> LoadedModel:
 
 def _build(name: str, config: ModelConfig, where: dict[str, Any]) -> LoadedModel:
     try:
+        saved, _ = transformers.PretrainedConfig.get_config_dict(name, **where)
+        if "AutoConfig" in saved.get("auto_map", ()) and saved.get("model_type") not in transformers.CONFIG_MAPPING:
+            raise _needs_code(config.spec)
         settings, args = transformers.AutoConfig.from_pretrained(
             name, trust_remote_code=False, return_unused_kwargs=True, **config.args
         )
@@ -45,10 +48,6 @@ def _build(name: str, config: ModelConfig, where: dict[str, Any]) -> LoadedModel
             f"cannot fetch {config.spec} ({cause(error)}): check the name and the network, or name a local folder; "
             "--weights FILE and --weights none need its config.json too"
         ) from error
-    except ValueError as error:
-        if "trust_remote_code" not in str(error):
-            raise
-        raise _needs_code(config.spec) from error
     args = {key: value for key, value in args.items() if key in config.args}
     kind = _model_class(settings, config.spec)
     if config.weights is not None:

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from layerscope_models.devices import choose_device
 from layerscope_models.errors import BadInput, Missing, TooLarge
 from layerscope_models.reference import REFERENCES
 from layerscope_models.training.download import download
@@ -52,7 +53,7 @@ def train(
     plan = _plan(name, epochs=epochs, batch_size=batch_size, lr=lr)
     if not 0 <= seed < 2**64:
         raise BadInput(f"--seed is {seed}. Give a number from 0 to 2**64 - 1.")
-    place = _device(device)
+    place = choose_device(device)
     reference = REFERENCES[name]
     assert reference.dataset is not None and reference.labels is not None
     with _plain_errors():
@@ -149,17 +150,6 @@ def _plan(name: str, **options: float | None) -> Plan:
         if not 0 < value < 1e9:
             raise BadInput(f"--{option.replace('_', '-')} is {value}. Give a number above 0 and below 1e9.")
     return replace(PLANS[name], **given)  # type: ignore[arg-type]
-
-
-def _device(name: str | None) -> torch.device:
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.zeros(1, device=name).item()
-    except Exception as error:  # Each backend fails in its own way.
-        raise BadInput(
-            f"torch cannot use the device {name!r} here. Give --device cpu, or a GPU that exists."
-        ) from error
-    return torch.device(name)
 
 
 def _refuse_to_overwrite(folder: Path, pattern: str) -> None:
