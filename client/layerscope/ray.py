@@ -17,6 +17,7 @@ from layerscope._inputs import text
 from layerscope._probes import Probe
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.evaluation import RunOptions
+from layerscope.evaluation.storing import NothingReadable
 from layerscope.runs import Run
 
 __all__ = ["map_layers"]
@@ -78,15 +79,19 @@ class _Actor:
     def __call__(self, table: Any) -> Iterator[Any]:
         if self._column not in table.column_names:
             raise NotFound.among("column", self._column, table.column_names)
+        for row in table.filter(table[self._column].is_null()).to_pylist():
+            _log.warning("left out %.300r: it has no input", row)
+        if not len(table := table.filter(table[self._column].is_valid())):
+            return
         data = self._prepare(BlockAccessor.for_block(table).to_numpy(self._column))
         rest = table.drop_columns([self._column])
         with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
             options: RunOptions = {"ids": range(len(table)), "batch_size": self._batch_size, "progress": False}
             try:
                 run = self._net.evaluate(data, *self._probes, out=folder, **options)
-            except InvalidInput as error:
+            except NothingReadable as error:
                 # An evaluation refuses data of which nothing can be read, but a block may be a single bad file.
-                if len(table) >= self._batch_size * _BATCHES_A_CALL or "could be read" not in str(error):
+                if len(table) >= self._batch_size * _BATCHES_A_CALL:
                     raise
                 _log.warning("left out %.3000r: %s", rest.to_pylist(), error)
                 return

@@ -10,7 +10,7 @@ import layerscope as ls
 from layerscope._channel import Channel
 from layerscope.evaluation.link import Link
 from layerscope.evaluation.parcels import Parcel, pack
-from layerscope.runs.classes import match_classes
+from layerscope.runs.classes import Targets
 from layerscope.v1.evaluate_pb2 import Evaluation
 from tests.oracle import hooked
 from tests.toys import pictures, small_cnn
@@ -58,8 +58,17 @@ def test_unmatched_classes_give_no_accuracy_until_they_are_stated(serve, digits,
     ],
 )
 def test_class_names_are_matched_only_where_that_is_certain(names, labels, expected):
-    found = match_classes(names, labels, 3, None).indices
-    assert (found and [found[name] for name in names]) == expected
+    found = Targets(names, labels, 3, None).of(names)
+    assert (found if found is None else found.tolist()) == expected
+
+
+def test_stated_classes_apply_to_labels_that_are_numbers(serve, tmp_path):
+    model, x, labels = small_cnn().eval(), pictures(4), [0, 1, -100, 1]
+    best = int(hooked(model, x)["fc"][1].argmax())
+    net = serve(model)
+    run = net.evaluate((x, labels), out=tmp_path, classes={0: 3, 1: best})
+    assert run.targets.tolist() == [3, best, -1, best] and run.accuracy >= 1 / 3
+    assert net.evaluate((x, labels), out=tmp_path, classes={0: 3}).accuracy is None
 
 
 def test_a_remote_folder_equals_a_local_one_and_stays_under_its_root(served, digits, tmp_path):
@@ -133,6 +142,8 @@ def test_a_text_file_as_windows_saves_it(tmp_path):
         ([(np.zeros(1),) * 3], {}, "3 parts"),
         (np.zeros((2, 3, 10, 10)), {"batch_size": 0}, "batch_size=0"),
         (np.zeros((2, 3, 10, 10)), {"batchsize": 2}, "nearest: batch_size"),
+        (np.zeros((2, 3, 10, 10)), {"classes": {"cat": "0"}}, "classes= is not valid"),
+        (np.zeros((2, 3, 10, 10)), {"retry": None}, "retry=None"),
         ([b"junk", b"more"], {}, "no recipe"),
     ],
 )

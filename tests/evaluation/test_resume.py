@@ -6,12 +6,15 @@ import subprocess
 import sys
 import time
 from collections import namedtuple
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import layerscope as ls
+from layerscope._seam import serve as start_server
 from layerscope.runs import store, writer
 from tests.evaluation import kills
 from tests.toys import pictures, small_cnn
@@ -109,6 +112,41 @@ def test_a_finished_run_takes_no_pass_and_another_run_is_refused(serve, tmp_path
     model.fc.weight.data[2, 1] += 1e-3
     with pytest.raises(ls.InvalidInput, match="its weights;"):
         net.evaluate(x, *PROBES, out=tmp_path)
+
+
+@pytest.mark.parametrize("mark", [str, ls.remote])
+def test_a_run_never_holds_results_of_a_file_that_has_changed(tmp_path, monkeypatch, mark):
+    def paint(number, level):  # Every BMP has the same size.
+        Image.new("L", (2, 2), level).save(tmp_path / "data" / f"{number:02}.bmp")
+
+    def add_three_batches(self, entry, add=writer.Writer.add):
+        if entry.end > 30:
+            raise KeyboardInterrupt
+        add(self, entry)
+
+    (tmp_path / "data").mkdir()
+    for number in range(70):
+        paint(number, number)
+    server = start_server("lenet", listen="127.0.0.1:0", datasets=[tmp_path])
+    try:
+        with ls.connect(server.address) as scope:
+            evaluate = partial(scope.model("lenet").evaluate, mark(tmp_path / "data"), ls.tensors("@input", pool="max"))
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+                patch.setattr(writer.Writer, "add", add_three_batches)
+                evaluate(out=tmp_path / "run", batch_size=10)
+            paint(13, 200)
+            with pytest.raises(ls.InvalidInput, match="files have changed"):
+                evaluate(out=tmp_path / "run")
+            paint(13, 13)
+            paint(69, 200)  # The run has not come this far.
+            for batch_size in (7, 32):
+                levels = np.asarray(evaluate(out=tmp_path / "run", batch_size=batch_size).tensor("@input")) * 255
+                assert levels.round().ravel().tolist() == [*range(69), 200]
+            paint(69, 69)
+            with pytest.raises(ls.InvalidInput, match="files have changed"):
+                evaluate(out=tmp_path / "run")
+    finally:
+        server.stop()
 
 
 def test_other_preprocessing_is_refused(serve, digits, tmp_path):

@@ -27,7 +27,7 @@ files = ray.data.read_binary_files(str(folder / "images"), include_paths=True)
 with processes.layerscope("lenet", "--device", "cpu") as server:
     service = partial(ls.connect, server.address)
     map_layers(files, service, "lenet", *probes, batch_size=1, actors=2).write_parquet(folder / "service")
-    damaged = ray.data.from_items([{"path": "alone.png", "bytes": b"no image"}])
+    damaged = ray.data.from_items([{"path": "none.png", "bytes": None}, {"path": "alone.png", "bytes": b"no image"}])
     assert not map_layers(damaged, service, "lenet", *probes).take_all()
 
 arrays = ray.data.from_items([{"row": row, "x": x.tolist()} for row, x in enumerate(np.load(folder / "arrays.npy"))])

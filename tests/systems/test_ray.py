@@ -77,5 +77,6 @@ def test_prompts_lose_their_padding(mapped):
             np.testing.assert_allclose(row, alone, atol=1e-6)
 
 
-def test_an_unreadable_file_is_named(mapped):
-    assert any("left out" in line and "07.png" in line for line in mapped[1].splitlines())
+@pytest.mark.parametrize("name", ["07.png", "alone.png", "none.png"])
+def test_an_unreadable_file_is_named(mapped, name):
+    assert any("left out" in line and name in line for line in mapped[1].splitlines())

@@ -11,7 +11,7 @@ from xxhash import xxh3_128
 
 from layerscope._inputs import Pixels, Prompts, Sounds, _is_image, as_array
 from layerscope.errors import InvalidInput, NotFound
-from layerscope.evaluation.listing import IMAGE_SUFFIXES, files_fingerprint, list_images, read_sample
+from layerscope.evaluation.listing import IMAGE_SUFFIXES, file_digest, files_fingerprint, list_images, read_sample
 from layerscope.evaluation.parcels import Parcel, pack, read_labels
 
 _HASH_BYTES = 16 << 20
@@ -26,10 +26,12 @@ class Samples:
     """From positions, and any fields of `InputBatch`."""
     fingerprint: Callable[[], str]
     labels: Any = None
+    are_files: bool = False
+    """Their fingerprint leaves most contents out, since to read them all would double the work of a run."""
 
-    def parcels(self, start: int, size: int) -> Iterator[Parcel]:
-        for first in range(start, len(self.ids), size):
-            yield self.parcel(range(first, min(first + size, len(self.ids))))
+    def parcels(self, start: int, stop: int, size: int, **fields: Any) -> Iterator[Parcel]:
+        for first in range(start, stop, size):
+            yield self.parcel(range(first, min(first + size, stop)), **fields)
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ def remote_samples(files: Sequence[bytes], digest: str) -> Samples:
     def parcel(positions: Sequence[int], **fields: Any) -> Parcel:
         return Parcel(pack(None, files=[files[at] for at in positions], **fields))
 
-    return Samples(names, parcel, lambda: digest, _folder_labels(names))
+    return Samples(names, parcel, lambda: digest, _folder_labels(names), are_files=True)
 
 
 def _files(folder: Path, names: list[str], fingerprint: Callable[[], str]) -> Samples:
@@ -156,9 +158,10 @@ def _files(folder: Path, names: list[str], fingerprint: Callable[[], str]) -> Sa
             except InvalidInput as error:
                 contents.append(b"")
                 unreadable[place] = str(error)
-        return Parcel(pack(contents, [names[at] for at in positions], **fields), unreadable=unreadable)
+        messages = pack(contents, [names[at] for at in positions], **fields)
+        return Parcel(messages, unreadable=unreadable, file_digests=[file_digest(each) for each in contents])
 
-    return Samples(names, parcel, fingerprint)
+    return Samples(names, parcel, fingerprint, are_files=True)
 
 
 def _items(items: Sequence[Any], join: Callable[[list[Any]], Any], ids: Sequence[str] | None = None) -> Samples:
@@ -192,7 +195,7 @@ def _arrays(data: Any) -> Samples:
 def _hashed(ids: Sequence[str | int], parcel: Callable[..., Parcel], step: int) -> Samples:
     def fingerprint() -> str:
         digest = xxh3_128()
-        for each in samples.parcels(0, step):
+        for each in samples.parcels(0, len(ids), step):
             for message in each.messages:
                 digest.update(message)
         return digest.hexdigest()

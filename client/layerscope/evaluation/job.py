@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,10 @@ def check_options(options: StreamOptions, kind: Any) -> None:
     size = options.get("batch_size", _BATCH_SIZE)
     if not hasattr(size, "__index__") or size < 1:
         raise InvalidInput(f"batch_size={size!r} is not valid; give a whole number from 1")
+    timeout = options.get("timeout")
+    for name, seconds in (("retry", options.get("retry", 0)), ("timeout", 0 if timeout is None else timeout)):
+        if not isinstance(seconds, Real) or not float(seconds) >= 0:
+            raise InvalidInput(f"{name}={seconds!r} is not valid; give a number of seconds")
 
 
 def _read_ids(ids: Any) -> list[str | int] | None:
@@ -95,7 +100,15 @@ class Job:
     def parcels(self, position: int) -> Iterator[Parcel]:
         """From `position` on. A loader's go on from wherever they were left."""
         data = self.data
-        return data.parcels(position, self.batch_size) if isinstance(data, Samples) else self._started or iter(())
+        if isinstance(data, Samples):
+            return data.parcels(position, len(data.ids), self.batch_size)
+        return self._started or iter(())
+
+    def file_digests(self, data: Samples, count: int) -> Iterator[int]:
+        """Of the first `count` files, which are read again where they lie."""
+        parcels = data.parcels(0, count, self.batch_size, digests_only=True)
+        for each in self.link.answers(parcels) if self.plan.dataset else parcels:
+            yield from each.file_digests
 
     def answers(self, position: int) -> Iterator[Answered]:
         for answer in self.link.answers(self.parcels(position)):

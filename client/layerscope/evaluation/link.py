@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, Self
@@ -25,6 +25,11 @@ class Answer:
     results: list[Result]
     about: Results[Any]
     """Empty, with the origin and the batch's tokens."""
+
+    @property
+    def file_digests(self) -> Sequence[int]:
+        """From whichever side read the files."""
+        return self.parcel.file_digests or self.done.file_digests
 
 
 class Link:

@@ -2,11 +2,11 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from xxhash import xxh3_128
+from xxhash import xxh3_64_intdigest, xxh3_128
 
 from layerscope.errors import InvalidInput, NotFound
 
@@ -39,6 +39,18 @@ def read_sample(path: Path, check_size: Callable[[int], None] = lambda size: Non
         raise InvalidInput(f"cannot read {path.name!r}: {getattr(error, 'strerror', error)}") from None
 
 
+def file_digest(contents: bytes) -> int:
+    """As the contract's `Done.file_digests` has it."""
+    return xxh3_64_intdigest(contents)
+
+
+def chain_digests(chained: str, digests: Iterable[int]) -> str:
+    """Adds files to those that `chained` stands for, one by one, so that the size of the batches does not matter."""
+    for digest in digests:
+        chained = xxh3_128(f"{chained} {digest}".encode()).hexdigest()
+    return chained
+
+
 def list_images(folder: Path, shown: str, allows: Callable[[Path], bool] = lambda path: True) -> tuple[list[str], str]:
     """Sorted paths from `folder`, and their fingerprint. A link is followed only where `allows` says so."""
     try:
@@ -51,7 +63,10 @@ def list_images(folder: Path, shown: str, allows: Callable[[Path], bool] = lambd
 
 
 def files_fingerprint(folder: Path, names: list[str], allows: Callable[[Path], bool] = lambda path: True) -> str:
-    """Of each file's name and size, and the contents of a few. Times are left out, since a copy changes them."""
+    """A quick one, of each file's name and size and the contents of a few. `file_digest` covers the rest in time.
+
+    Times are left out, since a copy changes them.
+    """
     digest, stride = xxh3_128(), len(names) // _FILES_READ + 1
     for index, name in enumerate(names):
         digest.update(os.fsencode(name) + b"\0")

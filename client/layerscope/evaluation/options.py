@@ -26,7 +26,7 @@ class StreamOptions(Steering, total=False):
 
 
 class RunOptions(StreamOptions, total=False):
-    classes: Mapping[str, int] | Literal["sorted"]
-    """The model's class for each named label. "sorted" numbers the names as torchvision's ImageFolder does."""
+    classes: Mapping[str, int] | Mapping[int, int] | Literal["sorted"]
+    """The model's class for each label. "sorted" numbers the names as torchvision's ImageFolder does."""
     progress: bool
     """Whether to draw a bar where stderr is a terminal. Default True."""

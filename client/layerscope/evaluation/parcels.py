@@ -21,6 +21,8 @@ class Parcel:
     """By position, the files that the client could not read. Empty ones stand in for them."""
     digest: str = ""
     """For an iterable: of all its batches up to this one."""
+    file_digests: Sequence[int] = ()
+    """For the client's own files: of each one's contents."""
 
 
 def pack(value: Any, names: Sequence[str] = (), **fields: Any) -> list[bytes]:

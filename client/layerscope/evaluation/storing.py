@@ -1,7 +1,7 @@
 """An evaluation that is stored, and that goes on where it stopped."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -16,11 +16,12 @@ from layerscope._probes import Probe
 from layerscope.errors import InvalidInput
 from layerscope.evaluation.data import Loader, Samples, names_fingerprint
 from layerscope.evaluation.job import Answered, Job, check_options
+from layerscope.evaluation.listing import chain_digests
 from layerscope.evaluation.options import RunOptions
 from layerscope.evaluation.progress import Progress
 from layerscope.evaluation.thumbnails import fetch_thumbnails
 from layerscope.runs import Run, open_run
-from layerscope.runs.classes import match_classes, true_classes
+from layerscope.runs.classes import ClassMap, Targets, read_class_map, score
 from layerscope.runs.manifest import Manifest
 from layerscope.runs.shards import Column, Rows
 from layerscope.runs.store import Store, locked
@@ -30,20 +31,23 @@ from layerscope.views.files import StrPath
 from layerscope.views.text import count_text, printable
 
 
+class NothingReadable(InvalidInput):
+    """Every sample of the data had to be left out."""
+
+
 def evaluate(
     channel: Channel, model: str, data: Any, probes: Sequence[Probe], out: StrPath, options: RunOptions
 ) -> Run:
     check_options(options, RunOptions)
-    folder, classes = Path(out).expanduser(), options.get("classes")
-    if not (classes is None or classes == "sorted" or isinstance(classes, Mapping)):
-        raise InvalidInput("classes= is not valid; give 'sorted', or a dict from each label to the model's class")
+    folder, classes = Path(out).expanduser(), read_class_map(options.get("classes"))
     job = Job(channel, model, data, probes, options, stored=True)
     with job.link, locked(folder):
         store = Store(folder, _manifest(job, classes), job.link.labels)
         if isinstance(job.data, Loader):
             _replay(job, store)
+        files_so_far = _reread(job, store)
         if not store.manifest.complete:
-            _run(job, store, progress=options.get("progress", True))
+            _run(job, store, files_so_far, progress=options.get("progress", True))
             store.finish(fetch_thumbnails(job, store))
     run = open_run(folder)
     if count := store.manifest.unreadable:
@@ -53,7 +57,7 @@ def evaluate(
     return run
 
 
-def _manifest(job: Job, classes: Any) -> Manifest:
+def _manifest(job: Job, classes: ClassMap) -> Manifest:
     data, link, steering = job.data, job.link, job.plan.steering
     steered = Steering(
         target=steering.target if steering.HasField("target") else None, edits=steering.edits
@@ -72,8 +76,21 @@ def _manifest(job: Job, classes: Any) -> Manifest:
         }
         | ({"edits or target": sha256(steered).hexdigest()} if steered else {}),
         total=len(data.ids) if isinstance(data, Samples) else None,
-        class_map={str(name): int(at) for name, at in classes.items()} if isinstance(classes, Mapping) else classes,
+        class_map=classes,
     )
+
+
+def _reread(job: Job, store: Store) -> str:
+    """The digest of the files that the run has done, which must hold what they held then."""
+    if not (isinstance(data := job.data, Samples) and data.are_files and store.shards):
+        return ""
+    digest = chain_digests("", job.file_digests(data, store.manifest.position))
+    if store.shards[-1]["digest"] not in (digest, ""):
+        raise InvalidInput(
+            f"some files have changed since the run in {str(store.folder)!r} read them; "
+            "restore them, or choose another folder"
+        )
+    return digest
 
 
 def _replay(job: Job, store: Store) -> None:
@@ -91,16 +108,16 @@ def _replay(job: Job, store: Store) -> None:
         )
 
 
-def _run(job: Job, store: Store, *, progress: bool) -> None:
+def _run(job: Job, store: Store, digest: str, *, progress: bool) -> None:
+    """`digest` is that of the files so far. A loader's parcels bring their own."""
     data, start, batches = job.data, store.manifest.position, store.manifest.batches
-    names = sorted({each for each in job.labels if each is not None}) if isinstance(job.labels, list) else []
-    mapping, class_map, total = None, store.manifest.class_map, store.manifest.total
-    sized = False
+    total, targets, sized = store.manifest.total, None, False
     with Writer(store) as writer, Progress(start, shown=progress) as bar:
-        if progress and store.manifest.samples and bar.visible:
+        if bar.visible and store.manifest.samples:
             bar.score(*open_run(store.folder).score)
         for each in job.answers(start):
-            entry = _entry(each, job)
+            digest = chain_digests(each.answer.parcel.digest or digest, each.answer.file_digests)
+            entry = _entry(each, job, digest)
             batches += 1
             if isinstance(data, Loader) and data.length:
                 total = each.end * max(data.length, batches) // batches
@@ -109,17 +126,15 @@ def _run(job: Job, store: Store, *, progress: bool) -> None:
                 sized = True
             writer.add(entry)
             if bar.visible and (best := entry.rows.columns.get("classes")):
-                mapping = mapping or match_classes(names, job.link.labels, entry.classes, class_map)
-                if (truth := true_classes(each.labels, mapping, entry.classes)) is not None:
-                    known = truth >= 0
-                    bar.score(int((best.values[:, 0] == truth)[known].sum()), int(known.sum()))
+                targets = targets or Targets(job.labels, job.link.labels, entry.classes, store.manifest.class_map)
+                bar.score(*score(best.values[:, 0], targets.of(each.labels)))
             bar.advance(each.end, total)
     if not store.manifest.samples:
         reason = open_run(store.folder).unreadable[0].reason
-        raise InvalidInput(f"none of the {count_text(store.manifest.position, 'sample')} could be read: {reason}")
+        raise NothingReadable(f"none of the {count_text(store.manifest.position, 'sample')} could be read: {reason}")
 
 
-def _entry(each: Answered, job: Job) -> Entry:
+def _entry(each: Answered, job: Job, digest: str) -> Entry:
     columns = {"positions": Column(np.array(each.positions, np.int64), "N")}
     if isinstance(each.labels, np.ndarray):
         columns["labels"] = Column(each.labels, "N".ljust(each.labels.ndim, "X"))
@@ -138,4 +153,4 @@ def _entry(each: Answered, job: Job) -> Entry:
             columns[key] = Column(result.value, result.layout, load(masks.values.tobytes()) if masks else {})
     names = each.labels if isinstance(each.labels, list) else None
     rows = Rows(each.ids, names, each.unreadable, columns if each.ids else {})
-    return Entry(rows, aggregates, each.end, each.answer.parcel.digest, each.answer.done.classes)
+    return Entry(rows, aggregates, each.end, digest, each.answer.done.classes)

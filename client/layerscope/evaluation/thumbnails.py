@@ -1,6 +1,8 @@
 """The pictures of a run's top samples. They are fetched at the end, when it is known which samples those are."""
 
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,43 +23,54 @@ def fetch_thumbnails(job: Job, store: Store) -> dict[int, bytes]:
     if not len(rows):
         return {}
     wanted = dict(zip(open_run(store.folder).positions[rows].tolist(), rows.tolist(), strict=True))
-    data, size = job.data, job.batch_size
-    # A parcel's labels are here the row of each position that it asks for.
+    data = job.data
     if isinstance(data, Samples):
         positions = list(wanted)
-        groups = (positions[at : at + size] for at in range(0, len(positions), size))
-        parcels: Iterator[Parcel] = (
-            Parcel(data.parcel(group, pictures=range(len(group))).messages, [wanted[at] for at in group])
-            for group in groups
-        )
-        return _fetch(job, parcels)
+        groups = [positions[at : at + job.batch_size] for at in range(0, len(positions), job.batch_size)]
+        return _fetch(job, wanted, ((data.parcel(group, pictures=range(len(group))), group) for group in groups))
     if isinstance(data.batches, Iterator):
         return {}
     job.link.close()  # A DataLoader is about to fork.
-    again, digests = data.parcels(), [""]
-    pictures = _fetch(job, _revisit(again, wanted, digests))
-    return pictures if digests[0] == store.shards[-1]["digest"] else {}
+    again = _SecondReading(data.parcels(), wanted)
+    pictures = _fetch(job, wanted, iter(again))
+    return pictures if again.digest == store.shards[-1]["digest"] else {}
 
 
-def _fetch(job: Job, parcels: Iterator[Parcel]) -> dict[int, bytes]:
+def _fetch(job: Job, rows: Mapping[int, int], asks: Iterator[tuple[Parcel, Sequence[int]]]) -> dict[int, bytes]:
+    """Each parcel comes with the positions of its samples in the data."""
+    sent: deque[Sequence[int]] = deque()
+
+    def parcels() -> Iterator[Parcel]:
+        for parcel, positions in asks:
+            sent.append(positions)
+            yield parcel
+
     pictures: dict[int, bytes] = {}
-    for answer in job.link.answers(parcels):
-        pictures |= {answer.parcel.labels[int(result.name)]: result.value.data for result in answer.results}
+    for answer in job.link.answers(parcels()):
+        positions = sent.popleft()
+        pictures |= {rows[positions[int(result.name)]]: result.value.data for result in answer.results}
     return pictures
 
 
-def _revisit(parcels: Iterator[Parcel], wanted: Mapping[int, int], digest: list[str]) -> Iterator[Parcel]:
-    """The loader's batches that hold a wanted image. `digest` ends as that of all of them."""
-    position = 0
-    for parcel in parcels:
-        request = EvaluateRequest.FromString(parcel.messages[0])
-        if not (count := _image_count(request.batch.input)):
-            return
-        rows = {at: wanted[position + at] for at in range(count) if position + at in wanted}
-        position, digest[0] = position + count, parcel.digest
-        if rows:
-            request.batch.pictures.extend(rows)
-            yield Parcel([request.SerializeToString(), *parcel.messages[1:]], rows)
+@dataclass
+class _SecondReading:
+    """Yields those of a loader's batches that hold a wanted image."""
+
+    parcels: Iterator[Parcel]
+    wanted: Container[int]
+    digest: str = ""
+    """Of all the batches so far, which a loader that shuffles or augments does not repeat."""
+
+    def __iter__(self) -> Iterator[tuple[Parcel, Sequence[int]]]:
+        start = 0
+        for parcel in self.parcels:
+            request = EvaluateRequest.FromString(parcel.messages[0])
+            if not (positions := range(start, start + _image_count(request.batch.input))):
+                return
+            start, self.digest = positions.stop, parcel.digest
+            request.batch.pictures.extend(place for place, at in enumerate(positions) if at in self.wanted)
+            if request.batch.pictures:
+                yield Parcel([request.SerializeToString(), *parcel.messages[1:]]), positions
 
 
 def _image_count(message: Any) -> int:

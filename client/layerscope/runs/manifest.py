@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from layerscope.errors import InvalidInput, NotFound
+from layerscope.runs.classes import ClassMap
 
 FORMAT = 1
 MANIFEST, SHARD_LIST = "manifest.json", "shards.jsonl"
@@ -24,7 +25,7 @@ class Manifest:
     probes: list[dict[str, Any]]
     fingerprints: dict[str, str]
     total: int | None = None
-    class_map: Any = None
+    class_map: ClassMap = None
     format: int = FORMAT
     complete: bool = False
     position: int = 0

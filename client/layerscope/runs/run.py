@@ -1,7 +1,6 @@
 """A stored evaluation. Its parts are imported on use, to keep `import layerscope` quick."""
 
 import json
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.results import Origin, Results
+from layerscope.runs.classes import Targets, score
 from layerscope.views.files import StrPath
 from layerscope.views.stats import Stats
 from layerscope.views.text import count_text, printable
@@ -108,10 +108,7 @@ class Run:
     @property
     def score(self) -> tuple[int, int]:
         """How many predictions are right, and how many samples have a target."""
-        if self.targets is None or self.predictions is None:
-            return 0, 0
-        known = self.targets >= 0
-        return int((self.predictions == self.targets)[known].sum()), int(known.sum())
+        return score(self.predictions, self.targets)
 
     @property
     def accuracy(self) -> float | None:
@@ -196,7 +193,7 @@ class Run:
             raise NotFound.among(f"result of a {view} probe", name, (each for _, each in stored))
         if len(probes) > 1:
             how = "statistics(probe=…) or channels(probe=…)" if view == "stats" else "probe="
-            raise InvalidInput(f"probes {_listed(probes)} each gave {name!r}; choose one with {how}")
+            raise InvalidInput(f"probes {' and '.join(map(str, probes))} each gave {name!r}; choose one with {how}")
         return f"{probes[0]}/{name}"
 
     def _whole(self, key: str, *index: int) -> Any:
@@ -204,20 +201,8 @@ class Run:
 
     @cached_property
     def _matched(self) -> tuple[NDArray[np.int64] | None, str]:
-        from layerscope.runs.classes import match_classes, true_classes
-
         labels, count = self.labels, self._manifest.classes
         if labels is None or not count:
             return None, "the data has no labels" if count else "the model gave no class scores"
-        named = "labels" not in self._manifest.columns
-        names = sorted({each for each in labels if each is not None}) if named else []
-        mapping = match_classes(names, self.classes, count, self._manifest.class_map)
-        targets = true_classes(labels, mapping, count) if named or isinstance(labels, np.ndarray) else None
-        if named:
-            return targets, mapping.text
-        wrong = f"the labels are not numbers of the model's {count:,} classes"
-        return targets, wrong if targets is None else "labels read as class numbers"
-
-
-def _listed(numbers: Iterable[int]) -> str:
-    return " and ".join(map(str, numbers))
+        targets = Targets(labels, self.classes, count, self._manifest.class_map)
+        return targets.of(labels), targets.how

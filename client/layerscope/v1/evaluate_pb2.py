@@ -27,7 +27,7 @@ from layerscope.v1 import steering_pb2 as layerscope_dot_v1_dot_steering__pb2
 from layerscope.v1 import tensor_pb2 as layerscope_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clayerscope/v1/evaluate.proto\x12\rlayerscope.v1\x1a\x19layerscope/v1/probe.proto\x1a\x1clayerscope/v1/steering.proto\x1a\x1alayerscope/v1/tensor.proto\"\x86\x01\n\x0f\x45valuateRequest\x12\x0e\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x12/\n\nevaluation\x18\x02 \x01(\x0b\x32\x19.layerscope.v1.EvaluationH\x00\x12*\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x19.layerscope.v1.InputBatchH\x00\x42\x06\n\x04kind\"\x90\x01\n\nEvaluation\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06probes\x18\x02 \x03(\x0b\x32\x14.layerscope.v1.Probe\x12)\n\x08steering\x18\x03 \x01(\x0b\x32\x17.layerscope.v1.Steering\x12\x0f\n\x07\x64\x61taset\x18\x04 \x01(\t\x12\x11\n\tmergeable\x18\x05 \x01(\x08\"i\n\nInputBatch\x12#\n\x05input\x18\x01 \x01(\x0b\x32\x14.layerscope.v1.Input\x12\r\n\x05\x66iles\x18\x02 \x03(\x0c\x12\x15\n\rsamples_first\x18\x03 \x01(\x08\x12\x10\n\x08pictures\x18\x04 \x03(\r\"\x9e\x03\n\tBatchMark\x12/\n\x05names\x18\x01 \x01(\x0b\x32\x1e.layerscope.v1.BatchMark.NamesH\x00\x12/\n\x05setup\x18\x02 \x01(\x0b\x32\x1e.layerscope.v1.BatchMark.SetupH\x00\x12-\n\x04\x64one\x18\x03 \x01(\x0b\x32\x1d.layerscope.v1.BatchMark.DoneH\x00\x1a&\n\x05Names\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\r\n\x05\x66iles\x18\x02 \x03(\x0c\x1a=\n\x05Setup\x12\x0f\n\x07weights\x18\x01 \x01(\t\x12\x15\n\rpreprocessing\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\t\x1a.\n\nUnreadable\x12\x10\n\x08position\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\x1a\x61\n\x04\x44one\x12\x0f\n\x07samples\x18\x01 \x01(\x04\x12\x37\n\nunreadable\x18\x02 \x03(\x0b\x32#.layerscope.v1.BatchMark.Unreadable\x12\x0f\n\x07\x63lasses\x18\x03 \x01(\rB\x06\n\x04kindb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clayerscope/v1/evaluate.proto\x12\rlayerscope.v1\x1a\x19layerscope/v1/probe.proto\x1a\x1clayerscope/v1/steering.proto\x1a\x1alayerscope/v1/tensor.proto\"\x86\x01\n\x0f\x45valuateRequest\x12\x0e\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x12/\n\nevaluation\x18\x02 \x01(\x0b\x32\x19.layerscope.v1.EvaluationH\x00\x12*\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x19.layerscope.v1.InputBatchH\x00\x42\x06\n\x04kind\"\x90\x01\n\nEvaluation\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06probes\x18\x02 \x03(\x0b\x32\x14.layerscope.v1.Probe\x12)\n\x08steering\x18\x03 \x01(\x0b\x32\x17.layerscope.v1.Steering\x12\x0f\n\x07\x64\x61taset\x18\x04 \x01(\t\x12\x11\n\tmergeable\x18\x05 \x01(\x08\"\x7f\n\nInputBatch\x12#\n\x05input\x18\x01 \x01(\x0b\x32\x14.layerscope.v1.Input\x12\r\n\x05\x66iles\x18\x02 \x03(\x0c\x12\x15\n\rsamples_first\x18\x03 \x01(\x08\x12\x10\n\x08pictures\x18\x04 \x03(\r\x12\x14\n\x0c\x64igests_only\x18\x05 \x01(\x08\"\xb4\x03\n\tBatchMark\x12/\n\x05names\x18\x01 \x01(\x0b\x32\x1e.layerscope.v1.BatchMark.NamesH\x00\x12/\n\x05setup\x18\x02 \x01(\x0b\x32\x1e.layerscope.v1.BatchMark.SetupH\x00\x12-\n\x04\x64one\x18\x03 \x01(\x0b\x32\x1d.layerscope.v1.BatchMark.DoneH\x00\x1a&\n\x05Names\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\r\n\x05\x66iles\x18\x02 \x03(\x0c\x1a=\n\x05Setup\x12\x0f\n\x07weights\x18\x01 \x01(\t\x12\x15\n\rpreprocessing\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\t\x1a.\n\nUnreadable\x12\x10\n\x08position\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\x1aw\n\x04\x44one\x12\x0f\n\x07samples\x18\x01 \x01(\x04\x12\x37\n\nunreadable\x18\x02 \x03(\x0b\x32#.layerscope.v1.BatchMark.Unreadable\x12\x0f\n\x07\x63lasses\x18\x03 \x01(\r\x12\x14\n\x0c\x66ile_digests\x18\x04 \x03(\x06\x42\x06\n\x04kindb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,15 +39,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EVALUATION']._serialized_start=270
   _globals['_EVALUATION']._serialized_end=414
   _globals['_INPUTBATCH']._serialized_start=416
-  _globals['_INPUTBATCH']._serialized_end=521
-  _globals['_BATCHMARK']._serialized_start=524
-  _globals['_BATCHMARK']._serialized_end=938
-  _globals['_BATCHMARK_NAMES']._serialized_start=682
-  _globals['_BATCHMARK_NAMES']._serialized_end=720
-  _globals['_BATCHMARK_SETUP']._serialized_start=722
-  _globals['_BATCHMARK_SETUP']._serialized_end=783
-  _globals['_BATCHMARK_UNREADABLE']._serialized_start=785
-  _globals['_BATCHMARK_UNREADABLE']._serialized_end=831
-  _globals['_BATCHMARK_DONE']._serialized_start=833
-  _globals['_BATCHMARK_DONE']._serialized_end=930
+  _globals['_INPUTBATCH']._serialized_end=543
+  _globals['_BATCHMARK']._serialized_start=546
+  _globals['_BATCHMARK']._serialized_end=982
+  _globals['_BATCHMARK_NAMES']._serialized_start=704
+  _globals['_BATCHMARK_NAMES']._serialized_end=742
+  _globals['_BATCHMARK_SETUP']._serialized_start=744
+  _globals['_BATCHMARK_SETUP']._serialized_end=805
+  _globals['_BATCHMARK_UNREADABLE']._serialized_start=807
+  _globals['_BATCHMARK_UNREADABLE']._serialized_end=853
+  _globals['_BATCHMARK_DONE']._serialized_start=855
+  _globals['_BATCHMARK_DONE']._serialized_end=974
 # @@protoc_insertion_point(module_scope)

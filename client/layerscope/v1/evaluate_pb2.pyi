@@ -110,10 +110,13 @@ class InputBatch(google.protobuf.message.Message):
     FILES_FIELD_NUMBER: builtins.int
     SAMPLES_FIRST_FIELD_NUMBER: builtins.int
     PICTURES_FIELD_NUMBER: builtins.int
+    DIGESTS_ONLY_FIELD_NUMBER: builtins.int
     samples_first: builtins.bool
     """The client cut this batch from the first axis of its arrays. A model that has its samples on
     another axis is then INVALID_ARGUMENT.
     """
+    digests_only: builtins.bool
+    """Runs no pass and decodes nothing: the answer is Done.file_digests alone."""
     @property
     def input(self) -> layerscope.v1.tensor_pb2.Input:
         """One of these two. Where the input is nothing but images or prompts, one that cannot be read
@@ -137,9 +140,10 @@ class InputBatch(google.protobuf.message.Message):
         files: collections.abc.Iterable[builtins.bytes] | None = ...,
         samples_first: builtins.bool = ...,
         pictures: collections.abc.Iterable[builtins.int] | None = ...,
+        digests_only: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["input", b"input"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["files", b"files", "input", b"input", "pictures", b"pictures", "samples_first", b"samples_first"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["digests_only", b"digests_only", "files", b"files", "input", b"input", "pictures", b"pictures", "samples_first", b"samples_first"]) -> None: ...
 
 global___InputBatch = InputBatch
 
@@ -183,7 +187,7 @@ class BatchMark(google.protobuf.message.Message):
         weights: builtins.str
         preprocessing: builtins.str
         data: builtins.str
-        """Of Evaluation.dataset, if there is one."""
+        """Of Evaluation.dataset, if there is one: its files' names and sizes, and the contents of a few."""
         def __init__(
             self,
             *,
@@ -219,20 +223,28 @@ class BatchMark(google.protobuf.message.Message):
         SAMPLES_FIELD_NUMBER: builtins.int
         UNREADABLE_FIELD_NUMBER: builtins.int
         CLASSES_FIELD_NUMBER: builtins.int
+        FILE_DIGESTS_FIELD_NUMBER: builtins.int
         samples: builtins.int
         """How many samples went through the model."""
         classes: builtins.int
         """How many classes the model scores; 0 if it is no classifier. One logit counts as two."""
         @property
         def unreadable(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BatchMark.Unreadable]: ...
+        @property
+        def file_digests(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+            """For each of InputBatch.files, the XXH3-64 of its contents: of no bytes where it cannot be read.
+            A client that resumes compares them, to see whether files that it has results of have changed.
+            """
+
         def __init__(
             self,
             *,
             samples: builtins.int = ...,
             unreadable: collections.abc.Iterable[global___BatchMark.Unreadable] | None = ...,
             classes: builtins.int = ...,
+            file_digests: collections.abc.Iterable[builtins.int] | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["classes", b"classes", "samples", b"samples", "unreadable", b"unreadable"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["classes", b"classes", "file_digests", b"file_digests", "samples", b"samples", "unreadable", b"unreadable"]) -> None: ...
 
     NAMES_FIELD_NUMBER: builtins.int
     SETUP_FIELD_NUMBER: builtins.int

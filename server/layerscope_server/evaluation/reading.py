@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from layerscope.errors import Error, InvalidInput, LimitExceeded
+from layerscope.evaluation.listing import file_digest
 from layerscope.limits import Limits
 from layerscope.v1 import evaluate_pb2, tensor_pb2
 from layerscope.v1.evaluate_pb2 import BatchMark
@@ -27,6 +28,7 @@ class Ready:
     unreadable: Sequence[BatchMark.Unreadable]
     samples_first: bool
     pictures: Sequence[int]
+    file_digests: Sequence[int]
 
 
 class Reader:
@@ -41,6 +43,7 @@ class Reader:
         self._resident, self._requests, self._dataset = resident, requests, dataset
         self._limits, self._check = limits, check
         self._reasons: dict[int, str] = {}
+        self._digests: list[int] = []
 
     def next(self) -> Ready | None:
         if (request := next(self._requests, None)) is None:
@@ -48,24 +51,38 @@ class Reader:
         if not request.HasField("batch"):
             raise InvalidInput("a message is no batch where one was due; send a batch, then just its upload_size bytes")
         message, self._reasons = request.batch, {}
+        self._digests = [file_digest(b"")] * len(message.files)
         batch = self._batch(message, Blobs(self._limits, (each.data for each in self._requests)))
         unreadable = [BatchMark.Unreadable(position=at, reason=why) for at, why in sorted(self._reasons.items())]
-        return Ready(batch, unreadable, message.samples_first, list(message.pictures))
+        return Ready(batch, unreadable, message.samples_first, list(message.pictures), self._digests)
 
     def _batch(self, message: evaluate_pb2.InputBatch, blobs: Blobs) -> Batch | None:
-        recipe, limits = self._resident.loaded.image, self._limits
+        recipe = self._resident.loaded.image
         if message.files:
-            if self._dataset is None:
-                raise InvalidInput("a batch names files, and the evaluation names no dataset; set one")
-            if recipe is None:
-                raise InvalidInput(f"{self._resident.name} has no recipe for images; state one in its settings")
-            names = [os.fsdecode(file) for file in message.files]
-            return self._images(recipe, [(name, partial(self._dataset.read, name, limits)) for name in names])
+            return self._files(message)
         if recipe and (images := message.input.images.images):
             return self._images(recipe, blobs.photos(images))
         if self._resident.loaded.text and message.input.prompts.prompts:
             return self._prompts(list(message.input.prompts.prompts))
         return read_batch(self._resident, message.input, blobs) if message.HasField("input") else None
+
+    def _files(self, message: evaluate_pb2.InputBatch) -> Batch | None:
+        if (dataset := self._dataset) is None:
+            raise InvalidInput("a batch names files, and the evaluation names no dataset; set one")
+        if (recipe := self._resident.loaded.image) is None:
+            raise InvalidInput(f"{self._resident.name} has no recipe for images; state one in its settings")
+        self._limits.check("batch", len(names := [os.fsdecode(file) for file in message.files]))
+
+        def read(position: int) -> bytes:
+            contents = dataset.read(names[position], self._limits)
+            self._digests[position] = file_digest(contents)
+            return contents
+
+        if not message.digests_only:
+            return self._images(recipe, [(name, partial(read, at)) for at, name in enumerate(names)])
+        for at in range(len(names)):
+            self._unless_unreadable(at, partial(read, at))
+        return None
 
     def _unless_unreadable(self, position: int, read: Callable[[], T]) -> T | None:
         self._check()

@@ -114,7 +114,7 @@ class _Runner:
         return _MERGEABLE[order.view](order, samples)
 
     def answer(self, ready: Ready) -> None:
-        done, batch = BatchMark.Done(unreadable=ready.unreadable), ready.batch
+        done, batch = BatchMark.Done(unreadable=ready.unreadable, file_digests=ready.file_digests), ready.batch
         if ready.pictures:
             send_thumbnails(self._own, self._resident, ready)
         elif batch is not None:
