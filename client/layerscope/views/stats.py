@@ -88,8 +88,8 @@ def peak_counts(stats: Stats, most: int) -> NDArray[np.int64]:
 
 def is_lopsided(stats: Stats) -> bool:
     """One bin, such as a ReLU's zeros, would flatten all the others, so counts are drawn on a log scale."""
-    filled = stats.counts[stats.counts > 0]
-    return len(filled) > 2 and bool(filled.max() > 0.4 * filled.sum() and filled.max() >= 100)
+    peak = stats.counts.max(initial=0)
+    return bool(np.count_nonzero(stats.counts) > 2 and peak >= 100 and peak > 20 * stats.counts.mean())
 
 
 def bar_heights(stats: Stats, counts: NDArray[np.int64], height: int) -> NDArray[np.int64]:
