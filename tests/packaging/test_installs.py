@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import site
 import subprocess
 import sys
 import zipfile
@@ -11,23 +10,9 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.packaging.installing import environment, run
+
 FLOORS = ["protobuf==5.27.2", "grpcio==1.67.1", "numpy==1.26.4"]
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def environment(folder, *requirements, python=sys.executable, borrow=False):
-    """With `borrow`, it finds torch in the tests' own environment, whose layerscope it does not see."""
-    run(python, "-m", "venv", "--without-pip", folder)
-    run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-compile", *requirements)
-    if borrow:
-        (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(site.getsitepackages()[0])
-    return folder / "bin"
 
 
 def newest_python():
@@ -35,13 +20,6 @@ def newest_python():
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob("versions/3.1[2-9]*/bin/python")
     working = (each for each in [*found, *sorted(pyenv, reverse=True)] if each)
     return next((each for each in working if not subprocess.run([each, "-V"], capture_output=True).returncode), None)
-
-
-@pytest.fixture(scope="module")
-def packages(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
-    return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz")), "git": f"git+file://{ROOT}"}
 
 
 def test_the_wheel_is_typed_and_holds_only_the_three_packages(packages):
@@ -52,10 +30,10 @@ def test_the_wheel_is_typed_and_holds_only_the_three_packages(packages):
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
-def test_the_demo_runs_from(packages, kind, tmp_path):
-    scripts = environment(tmp_path / "env", "--no-deps", packages[kind], borrow=True)
+def test_the_demo_runs_from(packages, installed, kind, tmp_path):
+    scripts = installed if kind == "wheel" else environment(tmp_path / "env", "--no-deps", packages[kind], borrow=True)
     where = run(scripts / "python", "-c", "import layerscope_server as it; print(it.__file__)", cwd=tmp_path)
-    assert where.startswith(str(tmp_path))
+    assert where.startswith(str(scripts.parent))
     assert re.fullmatch(r"layerscope \d+\.\d+\.\d+\n", run(scripts / "layerscope", "--version"))
     assert "61,706" in run(scripts / "layerscope", "demo", cwd=tmp_path)
     assert len(list(tmp_path.glob("layerscope-demo/**/*.png"))) >= 12
