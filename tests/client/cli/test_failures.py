@@ -24,6 +24,8 @@ LAYERSCOPE = [sys.executable, "-m", "layerscope"]
         ("predict lenet ls.text", "'ls.text'"),
         ("predict lenet notes.npz", "'notes.txt' in 'notes.npz' is no array"),
         ("predict lenet endless.npy", "endless.npy"),
+        ("evaluate lenet empty -o run --classes broken.png", "line 1 column 1"),
+        ("evaluate lenet empty -o run --classes quoted.json", "'dog' to '1'"),
         ("checkpoints", "--server"),
         ("ui --runs empty --weights none", "none is named"),
         ("predict lenet", "no input"),
@@ -58,6 +60,7 @@ def test_a_failure_is_one_line(cli, line, words):
         archive.writestr("notes.txt", "no array")
     with Path("endless.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (2**58,)})
+    Path("quoted.json").write_text('{"cat": 0, "dog": "1"}', encoding="utf-16")
     Path("empty").mkdir()
     for name in ("broken.png", "broken.wav"):
         Path(name).write_bytes(b"not what it says")

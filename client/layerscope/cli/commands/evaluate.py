@@ -81,12 +81,16 @@ def evaluate(
 def _read_classes(classes: str | None) -> Any:
     if classes is None or classes == "sorted":
         return classes
+    remedy = 'write an object of labels and class numbers, such as {"cat": 0, "dog": 1}'
     try:
         mapping = json.loads(Path(classes).expanduser().read_bytes())
-    except ValueError:
-        mapping = None
-    if not isinstance(mapping, dict) or not all(type(each) is int for each in mapping.values()):
-        raise ls.InvalidInput(f'{classes!r} does not map labels to classes; write JSON such as {{"cat": 0, "dog": 1}}')
+    except ValueError as error:
+        raise ls.InvalidInput(f"{classes!r} is not JSON ({error}); {remedy}") from None
+    if not isinstance(mapping, dict):
+        raise ls.InvalidInput(f"{classes!r} holds no JSON object; {remedy}")
+    for label, number in mapping.items():
+        if type(number) is not int:
+            raise ls.InvalidInput(f"{classes!r} maps {label!r} to {number!r}, which is no whole number; {remedy}")
     return mapping
 
 
