@@ -6,7 +6,6 @@ import itertools
 import re
 import textwrap
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from starlette.routing import Mount
 import layerscope as ls
 from tests.models import tiny
 from tests.ui.browsing import choose_image
-from tests.ui.subjects import MARKUP, OTHER, PHOTO, small
+from tests.ui.subjects import LABELS, MARKUP, OTHER, PHOTO, small
 
 expect.set_options(timeout=20_000)
 
@@ -149,7 +148,7 @@ def test_prompts_and_their_attention(visit, scope):
     grid = net.grids(ls.text(prompts), name, samples=[0, 1], width=width_of(page))[name]
     values = net.activations(ls.text(prompts), name)[name]
     for sample in (0, 1):
-        image.hover(position=point(image, grid, grid.tiles[16 * sample + 5], 0.5, 2.5 / 3))
+        image.hover(position=point(image, grid, grid.tiles[16 * sample + 5], 0.5, 2.5 / values.shape[1]))
         expect_reading(page, (sample, 2, 5), values)
 
     page.get_by_role("link", name="Ask why").click()
@@ -206,7 +205,7 @@ def test_live_steps_have_a_bounded_history(visit):
     def train():
         for step in itertools.count():
             module.conv.bias.data.fill_(step)
-            module(torch.zeros(1, 3, 5, 5))
+            module(torch.zeros(2, 3, 5, 5))
             if done.wait(0.005):
                 return
 
@@ -217,12 +216,16 @@ def test_live_steps_have_a_bounded_history(visit):
             page = visit(scope, "every=1")
             page.set_viewport_size({"width": 1024, "height": 600})
             expect(page.get_by_text("Last 200 steps")).to_be_visible(timeout=60_000)
-            time.sleep(0.3)
+            with page.expect_download() as download:
+                page.get_by_text("↓ Next step's array").click()
+            step = int(re.fullmatch(r"conv_step(\d+)\.npy", download.value.suggested_filename)[1])
+            assert np.array_equal(np.load(download.value.path()), np.full((1, 4, 3, 3), step))
         finally:
             done.set()
             trainer.join()
         attached.close()
         expect(page.get_by_text("Training has ended")).to_be_visible()
+        expect(page.get_by_text("↓ Next step's array")).to_be_hidden()
         expect(page.get_by_label("Step", exact=True)).to_have_attribute("max", "199")
         expect(page.locator('.row[title="conv.weight@grad"]')).to_be_visible()
         page.get_by_label("Step", exact=True).fill("7")
@@ -236,6 +239,12 @@ def test_a_stored_run_needs_no_server(visit, scope, tmp_path):
     page = visit(None, runs=[tmp_path])
     assert data_of(picture(page, "conv")) == run.top("conv").sheet(width=width_of(page)).data
     expect(fact(page, "accuracy")).to_have_text(f"{run.accuracy:.1%}")
+    with torch.no_grad():
+        x = torch.from_numpy(scope.model("small").activations(data[0], "@input")["@input"])
+        peaks, guesses = small().conv(x).amax((2, 3)).T.topk(3), small()(x).argmax(1).tolist()
+    top = np.load(io.BytesIO(downloaded(page, "Array")))
+    np.testing.assert_allclose(top["scores"][:3], peaks.values[:3], atol=1e-5)
+    assert top["ids"].tolist() == [*peaks.indices[:3].numpy().astype(str).tolist(), [""] * 3]
     page.get_by_label("Channel", exact=True).fill("1")
     page.keyboard.press("Enter")
     expect(page.get_by_label("Channel 1").locator("th")).to_have_text([str(hit.id) for hit in run.top("conv")[1]])
@@ -243,6 +252,9 @@ def test_a_stored_run_needs_no_server(visit, scope, tmp_path):
     expect(page.locator(".stage .histogram")).to_be_visible()
     page.get_by_text("Confusion matrix").click()
     expect(page.locator(".inspector pre")).to_contain_text("run.confusion")
+    matrix = np.load(io.BytesIO(downloaded(page, "Array")))
+    assert matrix["counts"].tolist() == [[guesses[true::3].count(each) for each in range(3)] for true in range(3)]
+    assert matrix["labels"].tolist() == LABELS
 
 
 def test_empty_and_error_states_say_what_to_do(visit, scope):

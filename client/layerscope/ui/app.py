@@ -61,10 +61,13 @@ def create_app(
         "parameters/grid": parameters.grid,
         "parameters/array": parameters.array,
         "watch": partial(live.watch, backend),
+        "watch/array": partial(live.next_array, backend),
         "runs": stored.listing,
         "runs/describe": stored.describe,
         "runs/top": stored.top,
+        "runs/top/arrays": stored.top_arrays,
         "runs/confusion": stored.confusion,
+        "runs/confusion/arrays": stored.confusion_arrays,
     }
 
     async def upload(request: Request) -> Response:

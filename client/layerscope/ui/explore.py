@@ -53,15 +53,15 @@ class Explore:
         options = _options(question, fields)
         grid = self._drawing.grid(question, name, options)
         self.ahead(fields)
-        each = "map(ls.text, x.prompts)" if question.prompts else "x"
-        single = "stats = net.stats(x, layer, dead=True…)"
+        each, edits = "map(ls.text, x.prompts)" if question.prompts else "x", question.edits_text
+        single = f"stats = net.stats(x, layer, dead=True{edits})"
         python = question.python(
             f"layer = {exactly(name)!r}",
-            f"net.grids(x, layer{keywords(options)}…).save('layer.png')",
-            "arrays = net.activations(x, layer…)",
-            f"stats = [net.stats(one, layer, dead=True…) for one in {each}]" if len(question) > 1 else single,
+            f"net.grids(x, layer{keywords(options)}{edits}).save('layer.png')",
+            f"arrays = net.activations(x, layer{edits})",
+            f"stats = [net.stats(one, layer, dead=True{edits}) for one in {each}]" if len(question) > 1 else single,
         )
-        return {"picture": replies.picture(grid), "python": python}
+        return {"picture": replies.picture(name, grid), "python": python}
 
     def ahead(self, fields: Fields) -> Json:
         question = Question.read(self._backend, fields)

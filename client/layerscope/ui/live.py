@@ -11,6 +11,8 @@ from layerscope.ui.backend import Backend, keywords, picture_options
 from layerscope.ui.fields import Fields
 from layerscope.ui.replies import Json
 
+_STEP_SECONDS = 60
+
 
 def watch(backend: Backend, fields: Fields) -> Response:
     net, name = backend.model(fields.one("model", str)), fields.one("layer", str)
@@ -33,8 +35,21 @@ def watch(backend: Backend, fields: Fields) -> Response:
                     "training": step.training,
                     "scaled": step.scaled,
                     "skipped": steps.skipped,
-                    "picture": replies.picture(grids[first]),
+                    "picture": replies.picture(f"{first}_step{step.index}", grids[first]),
+                    "layout": stats.layouts[first],
                     "stats": replies.statistics(stats[first]),
                 }
 
     return replies.Lines(items)
+
+
+def next_array(backend: Backend, fields: Fields) -> Response:
+    """The values at the next step. To send them with every picture would slow the training."""
+    net, name = backend.model(fields.one("model", str)), fields.one("layer", str)
+    sample = fields.maybe("sample", int)
+    probe = ls.tensors(name) if sample is None else ls.tensors(name, samples=[sample])
+    with net.watch(probe, timeout=backend.timeout or _STEP_SECONDS) as steps:
+        for step in steps:
+            for first, array in step.results.items():
+                return replies.array_file(f"{first}_step{step.index}", array)
+    raise ls.NotFound("training ended before the next step; start the script again")

@@ -20,7 +20,7 @@ class Parameters:
         self._backend = backend
 
     def checkpoints(self, _: Fields) -> Json:
-        return {"checkpoints": [each.path for each in self._backend.scope.checkpoints(timeout=self._backend.timeout)]}
+        return {"checkpoints": self._listed()}
 
     def measure(self, fields: Fields) -> Response:
         weights, _ = self._open(fields.one("source", str))
@@ -47,11 +47,14 @@ class Parameters:
         if against := fields.maybe("against", str):
             lines.append(f"diff = {self._open(against)[1]}.diff(weights)")
         grid = self._entry(fields, ls.grids(key, **options))
-        return {"picture": replies.picture(grid), "python": self._backend.python(*lines)}
+        return {"picture": replies.picture(key, grid), "python": self._backend.python(*lines)}
 
     def array(self, fields: Fields) -> Response:
         key = fields.one("layer", str)
         return replies.array_file(key, self._entry(fields, ls.tensors(key)))
+
+    def _listed(self) -> list[str]:
+        return [each.path for each in self._backend.scope.checkpoints(timeout=self._backend.timeout)]
 
     def _entry(self, fields: Fields, probe: ls.Probe) -> Any:
         results = self._open(fields.one("source", str))[0].parameters(probe, timeout=self._backend.timeout)
@@ -65,6 +68,6 @@ class Parameters:
         if kind == "model":
             return self._backend.model(name), f"scope.model({name!r})"
         # An embedded server would read any file of the user's, so the page gets only those that are listed.
-        if name not in (listed := self.checkpoints(Fields({}))["checkpoints"]):
+        if name not in (listed := self._listed()):
             raise ls.NotFound.among("checkpoint", name, listed)
         return self._backend.scope.checkpoint(name), f"scope.checkpoint({name!r})"

@@ -55,12 +55,17 @@ class Question:
         stop = None if "@" in until else until.partition("/")[0]
         return self.net.inspect(self.x, probe, stop_after=stop, **self.call)
 
-    def python(self, *calls: str) -> str:
-        """Each of `calls` is a line with `…` where the edits go."""
+    @property
+    def edits_text(self) -> str:
+        """What ends the arguments of each call in `python`."""
+        return ", edits=edits" if self.off else ""
+
+    def python(self, *lines: str) -> str:
+        """`lines` may use `net`, `x` and `edits`."""
         files = ["a.png", "b.png"][: len(self)]
         x = f"ls.text({list(self.prompts)!r})" if self.prompts else f"{files!r}  # your images"
         head = [f"net = scope.model({self.model!r})", f"x = {x}"]
         if self.off:
             edits = ", ".join(f"ls.zero({exactly(layer)!r}, channels=[{channel}])" for layer, channel in self.off)
             head.append(f"edits = [{edits}]")
-        return self.backend.python(*head, *((", edits=edits" * bool(self.off)).join(x.rsplit("…", 1)) for x in calls))
+        return self.backend.python(*head, *lines)

@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -26,18 +27,19 @@ def numbers(array: NDArray[Any]) -> list[float | str]:
     return [x if math.isfinite(x) else json.dumps(x) for x in array.astype(np.float64).ravel().tolist()]
 
 
-def picture(grid: ls.Grid) -> Json:
+def picture(name: str, grid: ls.Grid) -> Json:
+    """`name` is for the file that it is downloaded as."""
     return {
         "src": f"data:image/{grid.format};base64,{base64.b64encode(grid.data).decode()}",
-        "file": safe_name(grid.title.partition(" · ")[0]) + grid.suffix,
+        "file": safe_name(name) + grid.suffix,
         "title": grid.title,
-        "notes": grid.notes,
+        "patches": grid.patches._asdict() if grid.patches else None,
         "width": grid.width,
         "height": grid.height,
         "tiles": {
             "width": grid.tile_width,
             "height": grid.tile_height,
-            **{name: getattr(grid, name).tolist() for name in ("x", "y", "samples", "channels", "dead")},
+            **{name: getattr(grid, name).tolist() for name in ("x", "y", "samples", "channels", "dead", "heights")},
             "low": numbers(grid.low),
             "high": numbers(grid.high),
         },
@@ -48,13 +50,22 @@ def statistics(stats: ls.Stats) -> Json:
     """The page says "untrained" once, and not on every row."""
     facts = stats.to_dict()
     edges = facts.pop("edges")
-    return facts | {"range": edges[:1] + edges[-1:], "remarks": [x for x in stats.remarks if x != "untrained"]}
+    return facts | {"range": edges[:1] + edges[-1:], "remarks": replace(stats, untrained=False).remarks}
 
 
 def array_file(name: str, array: NDArray[Any]) -> Response:
     """`.npy` has no bfloat16 or float8, and float32 holds both exactly."""
     np.save(file := io.BytesIO(), array if array.dtype.isbuiltin == 1 else array.astype(np.float32))
-    disposition = f"attachment; filename*=UTF-8''{quote(safe_name(name))}.npy"
+    return _attachment(f"{safe_name(name)}.npy", file)
+
+
+def arrays_file(name: str, **arrays: Any) -> Response:
+    np.savez(file := io.BytesIO(), **arrays)
+    return _attachment(f"{safe_name(name)}.npz", file)
+
+
+def _attachment(filename: str, file: io.BytesIO) -> Response:
+    disposition = f"attachment; filename*=UTF-8''{quote(filename)}"
     return Response(file.getvalue(), 200, {"Content-Disposition": disposition}, "application/octet-stream")
 
 

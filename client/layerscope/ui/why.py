@@ -25,12 +25,13 @@ class Why:
         found = question.net.explain(question.x, "gradcam", **options, **question.call)
         if fields.maybe("array", bool):
             return replies.array_file("gradcam", found.values)
+        arguments = keywords(options) + question.edits_text
         return {
-            "picture": replies.picture(found.grid),
+            "picture": replies.picture("gradcam", found.grid),
             "layer": found.layer,
             "target": found.targets[0].id,
             "label": found.targets[0].label,
-            "python": question.python(f"net.explain(x, 'gradcam'{keywords(options)}…).save('gradcam.png')"),
+            "python": question.python(f"net.explain(x, 'gradcam'{arguments}).save('gradcam.png')"),
         }
 
     def attention_layers(self, fields: Fields) -> Json:
@@ -56,9 +57,10 @@ class Why:
             raise ls.NotFound(f"this model gives no {name}; pick one of its attention layers")
         picked = "rollout_grid" if name == _ROLLOUT else f"grids[{name!r}]"
         python = question.python(
-            f"attention = net.attention(x, {layer!r}{keywords(options)}…)", f"attention.{picked}.save('attention.png')"
+            f"attention = net.attention(x, {layer!r}{keywords(options)}{question.edits_text})",
+            f"attention.{picked}.save('attention.png')",
         )
-        return {"picture": replies.picture(grid), "python": python}
+        return {"picture": replies.picture(name, grid), "python": python}
 
     def _read(self, fields: Fields, *numbers: str) -> tuple[Question, dict[str, Any]]:
         question = Question.read(self._backend, fields).only(fields.maybe("sample", int) or 0)

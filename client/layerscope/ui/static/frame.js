@@ -16,11 +16,17 @@ const CHOICES = {
 export class Frame {
   #tasks = [];
   #choices = new Map();
+  // These two stay in the page, since a button that is replaced between press and release loses its click.
+  #savePicture = h("a.button", { title: "Download the picture" }, "↓ PNG");
+  #saveArray = button("", () => download(...this.#array).catch((error) => this.fail(error)), {
+    title: "Download the values for numpy",
+  });
+  #array;
 
   constructor(noun, pick) {
     this.list = new List(noun, pick);
     this.tools = h("div.tools");
-    this.downloads = h("div.tools.downloads");
+    this.downloads = h("div.tools.downloads", { hidden: true }, this.#savePicture, this.#saveArray);
     this.stage = h("div.stage");
     [this.lead, this.cards, this.python] = [h("div"), h("div"), h("div")];
     const centre = h("section.centre", null, h("div.toolbar", null, this.tools, this.downloads), this.stage);
@@ -54,7 +60,7 @@ export class Frame {
   say(message) {
     this.stage.ariaBusy = "false";
     fill(this.stage, message);
-    fill(this.downloads);
+    this.downloads.hidden = true;
     fill(this.python);
   }
 
@@ -62,17 +68,16 @@ export class Frame {
     this.stage.ariaBusy = "true";
   }
 
-  /** `array` is the path and request that give the values as a file. */
-  present({ picture, python }, { array, ...pointing } = {}) {
+  /** `array` is the path and request that give the values as a file, and `arrayLabel` names its button. */
+  present({ picture, python }, { array, arrayLabel = "↓ Array", ...pointing } = {}) {
     const view = pictureView(picture, pointing);
-    const save = () => download(...array).catch((error) => this.fail(error));
     this.stage.ariaBusy = "false";
     fill(this.stage, view);
-    fill(
-      this.downloads,
-      h("a.button", { href: picture.src, download: picture.file, title: "Download the picture" }, "↓ PNG"),
-      array && button("↓ Array", save, { title: "Download the values as .npy" }),
-    );
+    this.#array = array;
+    this.downloads.hidden = false;
+    Object.assign(this.#savePicture, { href: picture.src, download: picture.file });
+    this.#saveArray.hidden = !array;
+    if (this.#saveArray.textContent !== arrayLabel) this.#saveArray.textContent = arrayLabel;
     if (this.python.querySelector("pre")?.textContent !== python) fill(this.python, pythonCard(python));
     dispatchEvent(new Event("picture"));
     return view;

@@ -175,6 +175,8 @@ export class List {
   }
 }
 
-function warning(row) {
-  return row.stats?.remarks.join(", ").replace(/ of [\d,]+ dead/, " dead") ?? "";
+/** A shorter form of the remarks on the statistics' card. */
+function warning({ stats }) {
+  const counts = Object.entries({ NaN: stats?.nan, Inf: stats?.inf, dead: stats?.dead }).filter(([, count]) => count);
+  return counts.map(([what, count]) => `${count.toLocaleString("en")} ${what}`).join(", ");
 }

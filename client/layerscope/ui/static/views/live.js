@@ -5,7 +5,7 @@ import { call, stream } from "../api.js";
 import { card, notice, statsCard, waiting } from "../cards.js";
 import { trend } from "../charts.js";
 import { button, fill, h, labelled } from "../dom.js";
-import { count } from "../format.js";
+import { count, shape } from "../format.js";
 import { Frame } from "../frame.js";
 import { History } from "../history.js";
 import { Tree } from "../tree.js";
@@ -21,6 +21,9 @@ export class Live {
   #history = new History();
   #held = null;
   #python;
+  #request;
+  #shown;
+  #pending;
   #every = h("input", { type: "number", min: 1, onchange: () => go({ every: this.#every.value }) });
   #slider = h("input", { type: "range", min: 0, oninput: () => this.#hold(this.#history.steps[this.#slider.value]) });
   #step = h("output.step");
@@ -59,10 +62,10 @@ export class Live {
     for (const { name } of leaves) tree.add(name);
     this.frame.list.show(tree.roots);
     if (!current().watch) go({ watch: leaves[0]?.name ?? "@output" });
-    await stream("parameters/stats", { source: `model:${model}` }, signal, ({ stats: { name } }) => {
-      const isBuffer = /\.running_(mean|var)$/.test(name);
-      tree.add(name).detail = isBuffer ? "buffer" : "parameter";
-      if (!isBuffer) tree.add(`${name}@grad`).detail = "gradient";
+    await stream("parameters/stats", { source: `model:${model}` }, signal, ({ stats }) => {
+      tree.add(stats.name).detail = `${shape(stats.shape)} · ${stats.dtype}`;
+      // A state dict does not say what is a buffer. For any but these, the server tells that there is no gradient.
+      if (!/\.running_(mean|var)$/.test(stats.name)) tree.add(`${stats.name}@grad`).detail = "gradient";
       this.frame.list.show(tree.roots);
     });
   }
@@ -70,6 +73,7 @@ export class Live {
   async #watch(request, signal) {
     const { frame } = this;
     this.#history = new History();
+    this.#request = request;
     this.#hold(null);
     fill(frame.cards);
     frame.say(waiting("Waiting for the next step. If none comes, lower Every or pick another layer."));
@@ -77,10 +81,12 @@ export class Live {
     await stream("watch", request, signal, (step) => {
       if (step.python) this.#python = step.python;
       else this.#history.add(step);
-      cancelAnimationFrame(this.pending);
-      this.pending = requestAnimationFrame(() => this.#draw());
+      cancelAnimationFrame(this.#pending);
+      this.#pending = requestAnimationFrame(() => this.#draw());
     });
     fill(frame.list.status, "Training has ended");
+    this.#request = this.#shown = null;
+    this.#draw();
     if (!this.#history.steps.length) frame.say(notice("Training has ended", "Start the script again, and reload."));
   }
 
@@ -90,14 +96,19 @@ export class Live {
     this.#draw();
   }
 
+  #present({ picture, layout }) {
+    const array = this.#request && ["watch/array", { ...this.#request, sample: layout.includes("N") ? 0 : null }];
+    this.frame.present({ picture, python: this.#python }, { array, arrayLabel: "↓ Next step's array" });
+  }
+
   #draw() {
     const { steps } = this.#history;
     const step = this.#held ?? steps.at(-1);
     Object.assign(this.#slider, { max: steps.length - 1, value: Math.max(steps.indexOf(step), 0), disabled: !step });
     fill(this.#step, step && `${step.index.toLocaleString("en")} · ${step.training ? "train" : "eval"}`);
     if (!step) return;
-    if (step !== this.shown) this.frame.present({ picture: step.picture, python: this.#python });
-    this.shown = step;
+    if (step !== this.#shown) this.#present(step);
+    this.#shown = step;
     const { skipped } = steps.at(-1);
     const trends = card(
       `Last ${count(steps.length, "step")}`,

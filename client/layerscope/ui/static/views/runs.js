@@ -86,12 +86,16 @@ export class Runs {
     this.#drawing.run(request, async (signal) => {
       fill(frame.lead);
       if (!row?.ranked) fill(this.#pages);
-      if (row?.name === CONFUSION) return frame.present(await call("runs/confusion", request, signal));
+      if (row?.name === CONFUSION) return this.#confusion(request, signal);
       if (row?.ranked) return this.#top(request, signal);
       const advice = "To see each channel's top samples, evaluate with --top and this layer's name.";
       frame.say(row ? notice(row.name, histogram(row.stats), advice) : notice("This run has no statistics", advice));
       fill(frame.python, pythonCard(python));
     });
+  }
+
+  async #confusion(request, signal) {
+    this.frame.present(await call("runs/confusion", request, signal), { array: ["runs/confusion/arrays", request] });
   }
 
   async #top(request, signal) {
@@ -101,7 +105,7 @@ export class Runs {
     const { start } = request;
     const turn = (label, to, disabled) =>
       button(label, () => go({ start: to, unit: null }), { disabled, "data-key": label });
-    this.frame.present(reply);
+    this.frame.present(reply, { array: ["runs/top/arrays", request] });
     refill(
       this.#pages,
       turn("Strongest", null, start === undefined && request.channel === undefined),
