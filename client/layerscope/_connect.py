@@ -13,8 +13,7 @@ _SERVING = 1
 def connect(address: str | None = None, **access: Unpack[Access]) -> Scope:
     """A connection to `HOST:PORT`, `unix:PATH` or `layerscope://TOKEN@HOST:PORT#SHA256`; by default, LAYERSCOPE_SERVER.
 
-    The token is `token=`, or else the string's, or else LAYERSCOPE_TOKEN, or else the one that your own server on this
-    machine has left for you. `tls=`, `ca=`, `cert=` and `key=` are for servers whose operator asks for them.
+    It calls nobody yet, so a wrong address or token fails at the first call. Close it, or use it in a `with`.
     """
     return Scope(Channel(find_endpoint(address, access)))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
-from layerscope.addresses import Address, checked_token, parse_connection
+from layerscope.addresses import Address, Connection, checked_token, inherited_token, parse_connection
 from layerscope.errors import InvalidInput
 from layerscope.local_tokens import read_token, token_path
 from layerscope.views.files import StrPath
@@ -16,6 +16,7 @@ class Access(TypedDict, total=False):
     """Each has a variable that stands in for it: LAYERSCOPE_TOKEN, LAYERSCOPE_TLS (0 or 1), LAYERSCOPE_CA and so on."""
 
     token: str | None
+    """By default the connection string's, or else the variable's, or else the one that a local server has left."""
     tls: bool | None
     """By default on, except on loopback. False sends everything, the token too, in clear text."""
     ca: StrPath | None
@@ -53,7 +54,7 @@ def _pem(name: str, given: StrPath | None) -> bytes | None:
     if not (path := given or os.environ.get(f"LAYERSCOPE_{name.upper()}")):
         return None
     try:
-        data = Path(path).expanduser().read_bytes()
+        data = Path(path).expanduser().read_text(encoding="utf-8-sig", errors="replace").encode()
     except OSError as error:
         raise InvalidInput(f"cannot read the {name} file: {error.strerror}; give the path of a PEM file") from None
     if b"-----BEGIN " not in data:
@@ -61,44 +62,40 @@ def _pem(name: str, given: StrPath | None) -> bytes | None:
     return data
 
 
-def _token(given: str | None, in_string: str) -> str:
-    if given:
-        return checked_token(given, "token=")
-    inherited = os.environ.get("LAYERSCOPE_TOKEN", "")
-    return in_string or (inherited and checked_token(inherited, "LAYERSCOPE_TOKEN"))
+def _wants_tls(given: Connection, access: Access) -> bool:
+    if (tls := access.get("tls")) is not None:
+        if given.fingerprint and not tls:
+            raise InvalidInput("tls=False cannot check the connection string's fingerprint; leave one of them out")
+        return tls
+    if stated := os.environ.get("LAYERSCOPE_TLS"):
+        if stated not in ("0", "1"):
+            raise InvalidInput("LAYERSCOPE_TLS is not valid; set it to 0 or 1")
+        return stated == "1"
+    # Not LAYERSCOPE_CA: someone who has set it for a remote server may still run a plain one here.
+    return not given.address.is_local or bool(access.get("ca") or access.get("cert"))
 
 
 def find_endpoint(text: str | None, access: Access) -> Endpoint:
     """Reads the arguments, then the connection string, then the environment. It calls nobody."""
     if unknown := access.keys() - Access.__optional_keys__:
         raise InvalidInput(f"connect has no option {min(unknown)!r}; it takes {', '.join(Access.__annotations__)}")
-    if not (text := (text or os.environ.get("LAYERSCOPE_SERVER", "")).strip()):
+    if not (text := str(text or os.environ.get("LAYERSCOPE_SERVER", "")).strip()):
         raise InvalidInput("no server was named; pass its address, set LAYERSCOPE_SERVER, or use ls.embedded")
     given = parse_connection(text)
-    address, tls = given.address, access.get("tls")
-    if tls is False and given.fingerprint:
-        raise InvalidInput("tls=False cannot check the connection string's fingerprint; leave one of them out")
-    if tls is None and (stated := os.environ.get("LAYERSCOPE_TLS")):
-        if stated not in ("0", "1"):
-            raise InvalidInput("LAYERSCOPE_TLS is not valid; set it to 0 or 1")
-        tls = stated == "1"
-    if tls is None:
-        tls = not address.is_local or bool(access.get("ca") or access.get("cert"))
     cert = _pem("cert", access.get("cert"))
     key = _pem("key", access.get("key")) or cert
     if key and not (cert and b"PRIVATE KEY-----" in key):
         raise InvalidInput("a client certificate and its private key go together; give both cert= and key=")
-    token = _token(access.get("token"), given.token)
-    local_file = token_path(address) if address.is_local else None
+    token = access.get("token")
     return Endpoint(
-        address,
-        token,
-        given.fingerprint,
-        tls,
-        _pem("ca", access.get("ca")),
-        cert,
-        key,
-        local_file,
-        dict(access.get("options", ())),
-        access.get("interceptors", ()),
+        given.address,
+        token=checked_token(token, "token=") if token else given.token or inherited_token(),
+        fingerprint=given.fingerprint,
+        tls=_wants_tls(given, access),
+        ca=_pem("ca", access.get("ca")),
+        cert=cert,
+        key=key,
+        local_file=token_path(given.address) if given.address.is_local else None,
+        options=dict(access.get("options") or ()),
+        interceptors=access.get("interceptors") or (),
     )

@@ -8,7 +8,7 @@ from layerscope._channel import Channel
 from layerscope._client import Scope
 from layerscope._endpoint import Endpoint
 from layerscope.addresses import parse_address
-from layerscope.errors import Unavailable
+from layerscope.errors import InvalidInput, Unavailable
 from layerscope.limits import Limits
 from layerscope.listening import Listening
 from layerscope.views.files import StrPath
@@ -39,10 +39,7 @@ def serve(
     lazy: bool = False,
     **settings: Any,
 ) -> "Server":
-    """A running server, with its `address`, `wait()` and `stop()`. The arguments are as for `embedded`.
-
-    With `lazy`, each model is loaded on its first use.
-    """
+    """A running server, with its `address`, `wait()` and `stop()`. The arguments are as for `embedded`."""
     with _server_extra():
         from layerscope_server import entry
     listening = listen if isinstance(listen, Listening) else Listening(listen)
@@ -63,7 +60,9 @@ def train(name: str, **options: Any) -> Iterator[Any]:
 def attach(model: Any, *, name: str = "model", listen: str = "127.0.0.1:50051", **options: Any) -> "Attached":
     """Lets clients `watch` a model while this script trains it, and returns a handle with `address` and `close()`.
 
-    `options` are the fields of `Listening`, `limits=`, and model settings such as `labels=` and `image=`.
+    `options` are `token=`, `limits=`, model settings such as `labels=` and `image=`, and these flags of
+    `layerscope serve`: `token_file=`, `auth=`, `tls=`, `tls_cert=`, `tls_key=`, `tls_client_ca=`, `advertise=`,
+    `metrics=` and `log=`.
     """
     with _server_extra():
         from layerscope_server import entry
@@ -79,7 +78,9 @@ def embedded(
     Each of `models` is a spec of `layerscope serve`, a list of them, or a dict from names to specs, to live
     `nn.Module`s, or to dicts of the settings that `models.toml` takes (with `module` in place of `spec` for a live
     one). `settings`, such as `weights=` and `device=`, apply to each, and `limits=ls.Limits(...)` to the server.
-    A live module is left as it was found.
+    With `lazy=True`, each model is loaded on its first use. A live module is left as it was found.
     """
+    if "listen" in settings:
+        raise InvalidInput("an embedded server is private; to listen, use `layerscope serve` or ls.attach")
     server = serve(models, listen=None, config=config, checkpoints=checkpoints, **settings)
     return Scope(Channel(Endpoint(parse_address(server.address))), server.stop)

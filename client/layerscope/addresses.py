@@ -4,6 +4,7 @@ No message here repeats what it was given, since that may hold a token.
 """
 
 import ipaddress
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -43,6 +44,7 @@ class Address:
 
 
 def parse_address(text: str) -> Address:
+    text = str(text)  # A port alone gets the advice below.
     if path := text.startswith("unix:") and text.removeprefix("unix:").removeprefix("//"):
         return Address(str(Path(path).expanduser().absolute()))
     found = _HOST_PORT.fullmatch(text)
@@ -58,6 +60,11 @@ def checked_token(token: str, source: str) -> str:
     if not isinstance(token, str) or not re.fullmatch(r"[!-~]{1,4096}", token.strip()):
         raise InvalidInput(f"{source} holds no valid token; use 1 to 4,096 ASCII characters without spaces")
     return token.strip()
+
+
+def inherited_token() -> str:
+    token = os.environ.get("LAYERSCOPE_TOKEN", "")
+    return token and checked_token(token, "LAYERSCOPE_TOKEN")
 
 
 @dataclass(frozen=True)

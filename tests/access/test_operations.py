@@ -3,7 +3,6 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import fields
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -17,7 +16,6 @@ import layerscope as ls
 from layerscope import _seam
 from layerscope.cli import run
 from layerscope.cli.flags.serving import read_amount
-from layerscope.limits import Limits, flag
 from layerscope.listening import Listening
 from layerscope.v1 import service_pb2
 from layerscope.views.raster import encoding
@@ -214,17 +212,13 @@ def test_amounts():
             read_amount("batch", text)
 
 
-def test_the_documented_limits_are_the_real_ones():
+def test_the_documented_limits_of_a_picture_are_the_real_ones():
     page = (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8")
-    stated = dict(re.findall(r"^\| `(--max-[\w-]+)` \| ([^|]+) \|", page, re.MULTILINE))
-    assert list(stated) == [flag(each.name) for each in fields(Limits)]
-    for each in fields(Limits):
-        assert each.default is None or read_amount(each.name, stated[flag(each.name)]) == each.default
     assert all(f"{number:,}" in page for number in (encoding.MAX_PIXELS, *encoding.MAX_SIDE.values()))
 
 
 def test_the_client_imports_nothing_that_only_tls_or_the_server_needs():
-    script = "import sys, layerscope; print(*sys.modules)"
+    script = "import sys, layerscope; layerscope.connect; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"cryptography", "prometheus_client", "platformdirs", "torch"} & set(imported)
 

@@ -124,6 +124,14 @@ def test_client_certificates(start, state, issue, own):
         answers(connection_string(state), ca=ca)
 
 
+def test_files_as_windows_saves_them(start, state, issue):
+    ca, server, client = files = issue("ca"), issue("server"), issue("client")
+    for path in files:
+        path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    start(tls_cert=server, tls_client_ca=ca)
+    assert answers(connection_string(state), ca=ca, cert=client)
+
+
 def test_certificates_that_cannot_work_are_refused_at_the_start(start, issue):
     ca = issue("ca")
     for listening, message in [

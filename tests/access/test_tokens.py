@@ -4,6 +4,7 @@ import sys
 import grpc
 import pytest
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+from torch import nn
 
 import layerscope as ls
 from layerscope.addresses import Address, Connection, parse_address, parse_connection
@@ -161,3 +162,11 @@ def test_a_bad_option_starts_nothing(start, state, listening, message):
     with pytest.raises(ls.InvalidInput, match=message):
         start(**listening)
     assert not list(state.glob("*.token"))
+
+
+def test_a_misplaced_address_is_answered_with_the_right_form():
+    for call in (lambda: ls.connect(50051), lambda: ls.attach(nn.ReLU(), listen=0)):
+        with pytest.raises(ls.InvalidInput, match="write HOST:PORT"):
+            call()
+    with pytest.raises(ls.InvalidInput, match="layerscope serve"):
+        ls.embedded("lenet", listen="127.0.0.1:0")

@@ -17,14 +17,12 @@ class Anchor(NamedTuple):
     """The whole layout, where the type gives it."""
 
 
-def _kinds(*names: str) -> tuple[type, ...]:
-    return tuple(kind for name in names if (kind := getattr(nn, name, None)))
-
-
-_SPATIAL = {
-    dims: _kinds(*(f"{stem}{dims}d" for stem in ("MaxPool", "AvgPool", "AdaptiveAvgPool", "AdaptiveMaxPool", "LPPool")))
+_POOLS = {
+    getattr(nn, f"{stem}{dims}d"): dims
+    for stem in ("MaxPool", "AvgPool", "AdaptiveAvgPool", "AdaptiveMaxPool", "LPPool")
     for dims in (1, 2, 3)
 }
+"""How many space axes each has."""
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm)
 _TRANSFORMER_LAYERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
 _OWN_NORMS = (nn.LayerNorm.forward, nn.RMSNorm.forward)
@@ -78,10 +76,7 @@ def anchor(module: nn.Module, shape: Size, keys: Keys, is_input: bool) -> Anchor
         return _sequence(rank, module.self_attn.batch_first)
     if type(module).__name__ == "Conv1D" and not is_input and shape[-1] == getattr(module, "nf", None):
         return Anchor(rank - 1)  # GPT-2's name for a linear layer.
-    for dims, kinds in _SPATIAL.items():
-        if type(module) in kinds:
-            return _channels_first(rank, dims)
-    return None
+    return _channels_first(rank, _POOLS[type(module)]) if type(module) in _POOLS else None
 
 
 def normalises_last_axis(module: nn.Module, shape: Size) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from layerscope.addresses import Address, Connection, checked_token, parse_address
+from layerscope.addresses import Address, Connection, checked_token, inherited_token, parse_address
 from layerscope.errors import InvalidInput, Unavailable
 from layerscope.listening import Listening
 from layerscope.local_tokens import held_file, state_folder, token_path
@@ -39,8 +39,7 @@ def _operators_token(listening: Listening) -> str:
     if listening.token_file is not None:
         text = Path(listening.token_file).expanduser().read_text(encoding="utf-8-sig", errors="replace")
         return checked_token(text, "--token-file")
-    inherited = os.environ.get("LAYERSCOPE_TOKEN", "")
-    return inherited and checked_token(inherited, "LAYERSCOPE_TOKEN")
+    return inherited_token()
 
 
 class Access:
