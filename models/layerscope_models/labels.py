@@ -29,8 +29,10 @@ def _from_json(data: Any) -> list[str]:
     if isinstance(data, dict):
         if all(type(value) is int for value in data.values()):  # ImageFolder's class_to_idx
             by_index = {index: label for label, index in data.items()}
-        else:
+        elif all(index.isdecimal() for index in data):
             by_index = {int(index): label for index, label in data.items()}
+        else:
+            raise ValueError("neither its keys nor its values are all whole numbers")
         if gaps := set(range(len(data))) - set(by_index):
             raise ValueError(f"class {min(gaps)} has no label")
         # imagenet_class_index.json pairs each label with its WordNet id.

@@ -71,6 +71,18 @@ def test_stated_classes_apply_to_labels_that_are_numbers(serve, tmp_path):
     assert net.evaluate((x, labels), out=tmp_path, classes={0: 3}).accuracy is None
 
 
+def test_a_missing_name_in_a_column_of_labels_is_no_label(serve, tmp_path):
+    labels, classes = np.array([None, "cat", np.nan, "dog"], object), {"cat": 0, "dog": 1}
+    run = serve(small_cnn()).evaluate(pictures(4), out=tmp_path, labels=labels, ids=torch.arange(4), classes=classes)
+    assert (run.ids, run.labels, run.targets.tolist()) == ([0, 1, 2, 3], [None, "cat", None, "dog"], [-1, 0, -1, 1])
+
+
+@pytest.mark.parametrize("path", ["~nobody's/photos", "a" * 500])
+def test_an_odd_path_is_not_found(serve, tmp_path, path):
+    with pytest.raises(ls.NotFound):
+        serve(small_cnn()).evaluate(path, out=tmp_path)
+
+
 def test_a_remote_folder_equals_a_local_one_and_stays_under_its_root(served, digits, tmp_path):
     probes = ls.tensors("@output"), ls.top("@output", k=2)
     with ls.connect(served) as scope, pytest.raises(ls.NotFound, match="--datasets"):
@@ -135,7 +147,7 @@ def test_a_text_file_as_windows_saves_it(tmp_path):
     [
         (np.zeros((0, 3, 10, 10)), {}, "no samples"),
         (iter([]), {}, "no batches"),
-        (3, {}, "no data set"),
+        (3, {}, "cannot take batches"),
         (np.zeros((2, 3, 10, 10)), {"ids": ["a"]}, "1 ids and 2 samples"),
         ([np.zeros((2, 3, 10, 10))], {"ids": list("abc")}, "3 ids and 2 samples"),
         ([(np.zeros((2, 3, 10, 10)), [1, 2, 3])], {}, "2 samples and 3 labels"),
@@ -144,6 +156,7 @@ def test_a_text_file_as_windows_saves_it(tmp_path):
         (np.zeros((2, 3, 10, 10)), {"batchsize": 2}, "nearest: batch_size"),
         (np.zeros((2, 3, 10, 10)), {"classes": {"cat": "0"}}, "classes= is not valid"),
         (np.zeros((2, 3, 10, 10)), {"retry": None}, "retry=None"),
+        (np.zeros((2, 3, 10, 10)), {"ids": {"a", "b"}}, "in order"),
         ([b"junk", b"more"], {}, "no recipe"),
     ],
 )

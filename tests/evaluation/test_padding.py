@@ -31,30 +31,29 @@ def two_berts():
 
 
 @pytest.mark.parametrize(
-    ("make", "attention", "more"),
+    ("make", "attention"),
     [
-        (t5, {}, []),
+        (t5, []),
         (
             two_berts,
-            {
-                "encoder.encoder.layer.0.attention.self": "/1",
-                "decoder.bert.encoder.layer.0.attention.self": "/1",
-                "decoder.bert.encoder.layer.0.crossattention.self": "/1",
-            },
-            ["decoder.bert.encoder.layer.0"],
+            [
+                "encoder.encoder.layer.0.attention.self",
+                "decoder.bert.encoder.layer.0.attention.self",
+                "decoder.bert.encoder.layer.0.crossattention.self",
+            ],
         ),
     ],
 )
-def test_each_axis_of_tokens_loses_its_own_padding(serve, tmp_path, make, attention, more):
+def test_each_axis_of_tokens_loses_its_own_padding(serve, tmp_path, make, attention):
     torch.manual_seed(0)
     model = make().eval()
-    names = {name for name, each in model.named_modules() if not list(each.children())} | {*attention, *more}
+    names = {name for name, each in model.named_modules() if not list(each.children())} | set(attention)
     alone = [
         hooked(model, names=names, use_cache=False, **padded([prompt]), **padded([answer], "decoder_"))
         for prompt, answer in zip(PROMPTS, ANSWERS, strict=True)
     ]
     expected = {name: [each[name] for each in alone] for name in alone[0]}
-    expected |= {f"{name}:attention": expected[name + key] for name, key in attention.items()}
+    expected |= {f"{name}:attention": expected[f"{name}/1"] for name in attention}
     batch = padded(PROMPTS) | padded(ANSWERS, "decoder_") | {"use_cache": False}
     run = serve(model).evaluate([batch], ls.tensors(list(expected)), ls.stats(list(expected)), out=tmp_path)
     for name, samples in expected.items():

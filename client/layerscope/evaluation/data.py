@@ -13,6 +13,7 @@ from layerscope._inputs import Pixels, Prompts, Sounds, _is_image, as_array
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.evaluation.listing import IMAGE_SUFFIXES, file_digest, files_fingerprint, list_images, read_sample
 from layerscope.evaluation.parcels import Parcel, pack, read_labels
+from layerscope.views.files import expanded
 
 _HASH_BYTES = 16 << 20
 
@@ -91,7 +92,7 @@ def read_data(data: Any) -> Samples | Loader:
         if isinstance(samples, Samples):
             return replace(samples, labels=read_labels(data[1]))
     if isinstance(data, str | os.PathLike):
-        return _path(Path(data).expanduser())
+        return _path(expanded(data))
     if isinstance(data, Prompts):
         return _items(data.prompts, Prompts, ids=data.prompts)
     if isinstance(data, Pixels):
@@ -101,22 +102,22 @@ def read_data(data: Any) -> Samples | Loader:
     if isinstance(data, Mapping) or hasattr(data, "__array__") or hasattr(data, "__dlpack__"):
         return _arrays(data)
     if isinstance(data, list | tuple) and data and all(isinstance(each, str | os.PathLike) for each in data):
-        names = [os.fspath(Path(each).expanduser()) for each in data]
+        names = [os.fspath(expanded(each)) for each in data]
         return _files(Path(), names, lambda: files_fingerprint(Path(), names))
     if isinstance(data, list | tuple) and data and all(_is_image(x) and not isinstance(x, Pixels) for x in data):
         return _items(data, list)
     if isinstance(data, Iterable) and not isinstance(data, bytes):
         return Loader(data)
     raise InvalidInput(
-        f"a {type(data).__name__} is no data set; pass a folder, a text file, an array, or batches as a DataLoader has"
+        f"cannot take batches from this {type(data).__name__}; pass a folder, a text file, an array or a DataLoader"
     )
 
 
 def _path(path: Path) -> Samples:
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 (Path's raises on long names)
         names, digest = list_images(path, str(path))
         return replace(_files(path, names, lambda: digest), labels=_folder_labels(names))
-    if not path.exists():
+    if not os.path.exists(path):  # noqa: PTH110
         raise NotFound(f"there is no file or folder {str(path)!r}; check the path, or mark a server's with ls.remote")
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return _files(path.parent, [path.name], lambda: files_fingerprint(path.parent, [path.name]))

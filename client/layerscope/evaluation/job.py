@@ -50,9 +50,10 @@ def check_options(options: StreamOptions, kind: Any) -> None:
 def _read_ids(ids: Any) -> list[str | int] | None:
     if ids is None:
         return None
-    if isinstance(ids, str) or not hasattr(ids, "__iter__"):
-        raise InvalidInput("ids= is no list; give a name or number for each sample")
-    return [operator.index(each) if hasattr(each, "__index__") else str(each) for each in ids]
+    if isinstance(ids, str | set | frozenset) or not hasattr(ids, "__iter__"):
+        raise InvalidInput("ids= is no list; give a name or number for each sample, in order")
+    plain = (each.tolist() if hasattr(each, "tolist") else each for each in ids)
+    return [operator.index(each) if isinstance(each, int) else str(each) for each in plain]
 
 
 class Job:

@@ -1,5 +1,6 @@
 """One batch on its way to the server."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,8 +46,11 @@ def read_labels(labels: Any) -> Any:
     if isinstance(labels, list | tuple) and all(each is None or isinstance(each, str) for each in labels):
         return list(labels)
     array = as_array(labels)
-    if array.ndim == 1 and all(isinstance(each, str) for each in array[:1].tolist()):
-        return [str(each) for each in array.tolist()]
+    if array.ndim == 1 and array.dtype.kind in "OUT":
+        # pandas has NaN for a missing name.
+        names = [None if isinstance(each, float) and math.isnan(each) else each for each in array.tolist()]
+        if all(each is None or isinstance(each, str) for each in names):
+            return names
     if not array.ndim or array.dtype.kind in "OUSMmc":
         raise InvalidInput(
             "the labels are neither names nor an array with a row for each sample; "

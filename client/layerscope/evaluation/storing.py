@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from hashlib import sha256
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from layerscope.runs.shards import Column, Rows
 from layerscope.runs.store import Store, locked
 from layerscope.runs.writer import Entry, Writer
 from layerscope.v1.steering_pb2 import Steering
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 from layerscope.views.text import count_text, printable
 
 
@@ -39,7 +38,7 @@ def evaluate(
     channel: Channel, model: str, data: Any, probes: Sequence[Probe], out: StrPath, options: RunOptions
 ) -> Run:
     check_options(options, RunOptions)
-    folder, classes = Path(out).expanduser(), read_class_map(options.get("classes"))
+    folder, classes = expanded(out), read_class_map(options.get("classes"))
     job = Job(channel, model, data, probes, options, stored=True)
     with job.link, locked(folder):
         store = Store(folder, _manifest(job, classes), job.link.labels)

@@ -2,7 +2,6 @@
 
 import json
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.results import Origin, Results
 from layerscope.runs.classes import Targets, score
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 from layerscope.views.stats import Stats
 from layerscope.views.text import count_text, printable
 
@@ -34,7 +33,7 @@ def open_run(path: StrPath) -> "Run":
     """The run in a folder, as far as it has got. It needs no server."""
     from layerscope.runs.reader import Reader
 
-    return Run(Reader(Path(path).expanduser()))
+    return Run(Reader(expanded(path)))
 
 
 class Run:

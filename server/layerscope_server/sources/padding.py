@@ -51,7 +51,7 @@ class TwoSequences:
         """Each running call, with the masks of what it makes."""
 
     def enter(self, call: Call) -> None:
-        if not self._stack:
+        if not call.site.path:
             for keys, tensor in call.inputs:
                 self._note(tensor, self._decoding if self._decoder_keywords.intersection(keys[:1]) else self._encoding)
         around = self._stack[-1][1] if self._stack else self._decoding
