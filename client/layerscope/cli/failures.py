@@ -49,7 +49,7 @@ def plain_failures() -> Iterator[None]:
         # The class of typer's usage errors is private, and has moved between its versions.
         if hasattr(error, "format_message"):
             command = getattr(getattr(error, "ctx", None), "command_path", "layerscope")
-            _fail(f"{error.format_message().rstrip('.')}; see `{command} --help`", 2)
+            _fail(f"{error.format_message().rstrip('.?')}; see `{command} --help`", 2)
         if os.environ.get("LAYERSCOPE_TRACEBACK"):
             raise
         if isinstance(error, OSError):

@@ -6,6 +6,7 @@ import { failure, notice } from "./cards.js";
 import { button, fill, h, offer } from "./dom.js";
 import { compact } from "./format.js";
 import { Inputs } from "./inputs.js";
+import { questionOf } from "./question.js";
 import { Explore } from "./views/explore.js";
 import { Live } from "./views/live.js";
 import { Parameters } from "./views/parameters.js";
@@ -19,7 +20,7 @@ const [main, chooser, root] = [
 ];
 const inputs = new Inputs();
 const views = new Map([
-  ["explore", ["Explore", new Explore(inputs)]],
+  ["explore", ["Explore", new Explore()]],
   ["why", ["Ask why", new Why(inputs)]],
   ["parameters", ["Parameters", new Parameters()]],
   ["live", ["Live", new Live()]],
@@ -56,8 +57,18 @@ function render(state, { models, server }) {
     fill(main, message ?? [view.needs === "input" && inputs.element, view.frame.element]);
   }
   if (message) return;
-  if (view.needs === "input") inputs.update(state, model);
-  view.update(state, model, models);
+  if (view.needs === "input") ask(view, state, model);
+  else view.update(state, model, models);
+}
+
+/** For a view that shows a pass over the inputs. */
+function ask(view, state, model) {
+  const question = questionOf(state, model);
+  inputs.update(state, model);
+  view.frame.element.classList.toggle("bare", !question);
+  if (question) return view.update(state, question);
+  view.frame.stop();
+  view.frame.say(inputs.invitation());
 }
 
 function setTheme(theme) {

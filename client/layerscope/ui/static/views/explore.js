@@ -7,7 +7,6 @@ import { button, fill, h, labelled, refill } from "../dom.js";
 import { count } from "../format.js";
 import { Frame } from "../frame.js";
 import { cropped, lightbox, pictureView } from "../picture.js";
-import { questionOf } from "../question.js";
 import { Tree } from "../tree.js";
 
 export class Explore {
@@ -26,19 +25,12 @@ export class Explore {
   #view;
   #fullView;
 
-  constructor(inputs) {
-    this.inputs = inputs;
+  constructor() {
     fill(this.frame.tools, this.frame.choices("style", "sort", "scale"), labelled("Channel", this.#channel));
   }
 
-  update(state, model) {
+  update(state, question) {
     const { frame } = this;
-    const question = questionOf(state, model);
-    frame.element.classList.toggle("bare", !question);
-    if (!question) {
-      frame.stop();
-      return frame.say(this.inputs.invitation());
-    }
     frame.list.select(state.layer);
     this.#measuring.run(question, (signal) => this.#measure(question, signal));
     this.#showStats();

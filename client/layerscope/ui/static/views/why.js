@@ -6,7 +6,6 @@ import { card, facts, waiting } from "../cards.js";
 import { button, fill, h, labelled, offer, refill } from "../dom.js";
 import { count, token } from "../format.js";
 import { Frame } from "../frame.js";
-import { questionOf } from "../question.js";
 
 const GRADCAM = { name: "gradcam", label: "Grad-CAM", detail: "What a class rests on" };
 const ROLLOUT = { name: "rollout", label: "Attention rollout", detail: "Through all heads and layers" };
@@ -25,14 +24,8 @@ export class Why {
     fill(this.frame.tools, labelled("Input", this.#sample), labelled("Token", this.#query));
   }
 
-  update(state, model) {
+  update(state, question) {
     const { frame } = this;
-    const question = questionOf(state, model);
-    frame.element.classList.toggle("bare", !question);
-    if (!question) {
-      frame.stop();
-      return frame.say(this.inputs.invitation());
-    }
     const samples = [...question.images, ...question.prompts].map((_, at) => [at, "AB"[at]]);
     const asked = { ...question, sample: Math.min(whole(state.sample) ?? 0, samples.length - 1) };
     offer(this.#sample, samples, asked.sample);
