@@ -149,6 +149,15 @@ def test_a_run_never_holds_results_of_a_file_that_has_changed(tmp_path, monkeypa
         server.stop()
 
 
+def test_the_same_weights_with_another_stride_are_refused(serve, tmp_path):
+    model, batches = torch.nn.Conv1d(1, 1, 1), [torch.ones(2, 1, 4)]
+    net = serve(model)
+    net.evaluate(batches, ls.stats(), out=tmp_path)
+    model.stride = (2,)
+    with pytest.raises(ls.InvalidInput, match="weights"):
+        net.evaluate(batches, ls.stats(), out=tmp_path)
+
+
 def test_other_preprocessing_is_refused(serve, digits, tmp_path):
     model = small_cnn()
     serve(model, image={"size": 10}).evaluate(digits, out=tmp_path / "run")
