@@ -158,15 +158,15 @@ class LayerSelector:
         self._offered: dict[Site, list[str]] = {}
 
     def selects(self, call: Call, is_input: bool, keys: Keys, name: str) -> bool:
-        if (site := call.site.owner) not in self._wanted:
-            return False
-        matching = [item for item in self._wanted[site] if item.matches(call, is_input, keys)]
-        for item in matching:
-            self._unmatched.pop(item, None)
-        if self._unmatched:
+        site, selected = call.site.owner, False
+        for item in self._wanted.get(site, ()):
+            if item.matches(call, is_input, keys):
+                selected = True
+                self._unmatched.pop(item, None)
+        if self._unmatched and site in self._wanted:
             self._offered.setdefault(site, []).append(name)
-        unwanted = self._unwanted.get(site, ())
-        selected = bool(matching) and not any(item.matches(call, is_input, keys) for item in unwanted)
+        if selected and site in self._unwanted:
+            selected = not any(item.matches(call, is_input, keys) for item in self._unwanted[site])
         self._selected_any |= selected
         return selected
 

@@ -43,7 +43,8 @@ class Site:
 
     @property
     def type(self) -> str:
-        return str(self.op or getattr(self.module, "original_name", None) or type(self.module).__name__)
+        scripted = isinstance(self.module, torch.jit.ScriptModule) and getattr(self.module, "original_name", "")
+        return self.op or scripted or type(self.module).__name__
 
     @property
     def runs(self) -> bool:

@@ -9,7 +9,7 @@ from layerscope_server.capture.passes import Pass
 from layerscope_server.capture.resident import Resident
 from layerscope_server.inputs import Batch
 from layerscope_server.probes.base import Order
-from layerscope_server.probes.tensors import as_bytes
+from layerscope_server.probes.tensors import host_bytes
 
 
 def send_prediction(order: Order, resident: Resident, output: Any, batch: Batch) -> None:
@@ -28,4 +28,4 @@ def send_prediction(order: Order, resident: Resident, output: Any, batch: Batch)
     order.outbox.put(order.frames("labels", "", memoryview(resident.facts["labels"]), labels=result_pb2.Serialized()))
     kind = tensor_type("float32", probabilities.shape)
     prediction = result_pb2.Prediction(probabilities=kind, activation=classes.activation)
-    order.outbox.put(order.frames("prediction", "NC", as_bytes(probabilities).numpy().data, prediction=prediction))
+    order.outbox.put(order.frames("prediction", "NC", host_bytes(probabilities), prediction=prediction))

@@ -20,6 +20,13 @@ def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
 
 
+def host_bytes(tensor: torch.Tensor) -> memoryview:
+    """The bytes of a tensor on the CPU, in row-major order."""
+    if tensor.dtype == torch.float32 and tensor.is_contiguous() and tensor.numel():
+        return tensor.numpy().data.cast("B")  # Each torch operation would hand the interpreter to another thread.
+    return as_bytes(tensor).numpy().data
+
+
 @lru_cache(maxsize=8192)
 def _head(name: str, probe: int, axes: str, dtype: torch.dtype, shape: torch.Size) -> bytes:
     kind = tensor_type(dtype_text(dtype), shape)
@@ -30,13 +37,13 @@ class TensorsProbe(BaseProbe):
     def take(self, named: Named) -> None:
         reduced = reduce(named, self.order.options)
         tensor, outbox = reduced.tensor, self.order.outbox
-        head, data = _head(named.name, self.order.index, reduced.axes, tensor.dtype, tensor.shape), as_bytes(tensor)
-        if data.is_cpu:
+        head = _head(named.name, self.order.index, reduced.axes, tensor.dtype, tensor.shape)
+        if tensor.is_cpu:
             # Cutting it into frames is also the copy that keeps it from a later in-place operation.
             reduced.verify()
-            outbox.put(result_frames(head, data.numpy().data))
+            outbox.put(result_frames(head, host_bytes(tensor)))
             return
-        for piece in data.split(_COPY_BYTES):
+        for piece in as_bytes(tensor).split(_COPY_BYTES):
             outbox.wait_for_room()
             outbox.put_later(partial(_frames, head, to_host(piece), reduced.verify), len(piece))
             head = b""
