@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.v1 import tensor_pb2
+from layerscope.views.files import expanded
 from layerscope.wire.dtypes import numpy_dtype, tensor_type
 
 _MAX_NESTING = 16
@@ -79,7 +80,7 @@ def _is_image(value: Any) -> bool:
 
 def _read(path: Path) -> bytes:
     try:
-        return path.expanduser().read_bytes()
+        return expanded(path).read_bytes()
     except FileNotFoundError:
         raise NotFound(f"there is no file {str(path)!r}; check the path, or mark a prompt with ls.text") from None
     except (OSError, ValueError) as error:

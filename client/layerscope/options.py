@@ -8,6 +8,8 @@ Indices = Sequence[int] | slice
 Style = Literal[
     "default", "make_grid", "square", "standardized", "overlay", "pca", "histogram", "overview", "histograms", "profile"
 ]
+STATISTICAL_STYLES = ("histogram", "histograms", "profile")
+"""These draw the statistics of the whole batch. The others draw the values of its first sample, or of `samples`."""
 
 
 class Region(TypedDict, total=False):

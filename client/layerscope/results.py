@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.errors import NotFound
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 from layerscope.views.grid import Grid
 from layerscope.views.stats import Stats
 from layerscope.views.text import count_text, printable, shape_text
@@ -50,7 +50,7 @@ class Result:
         if isinstance(self.value, np.ndarray):
             return Results({self.name: self.value}, {self.name: self.layout}).save(path)[0]
         self.value.save(path)
-        return Path(path).expanduser()
+        return expanded(path)
 
     def _repr_png_(self) -> bytes | None:
         return _png(self.value)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.v1 import service_pb2
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 from layerscope_models.checkpoints import Checkpoint, find_checkpoints, open_checkpoint
 
 
@@ -22,7 +22,7 @@ class Folders:
 
     def __init__(self, flag: str, folders: Sequence[StrPath] | StrPath, *, own_files: bool) -> None:
         named = [folders] if isinstance(folders, str | os.PathLike) else folders
-        self.roots = [Path(folder).expanduser().resolve() for folder in named]
+        self.roots = [expanded(folder).resolve() for folder in named]
         self.own_files = own_files
         for root in self.roots:
             if not root.is_dir():
@@ -35,7 +35,7 @@ class Folders:
         for root in self.roots:
             if is_under(root / name, root) and os.path.exists(root / name):  # noqa: PTH110 (Path's raises on long names)
                 return root / name, root
-        return (Path(name).expanduser(), None) if self.own_files else None
+        return (expanded(name), None) if self.own_files else None
 
 
 class CheckpointFolders(Folders):

@@ -45,7 +45,7 @@ def build_report(
     masks = () if stats.mask is None else stats.mask
     return Report(
         origin=stats.origin,
-        facts=_facts(net.info),
+        facts=_facts(net.info if net.info.device else net.load(timeout=timeout)),
         names=names,
         inputs={} if stats.tokens else dict(list(inputs.items())[:4]),
         tokens=[

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,14 @@ from layerscope.ui.backend import keywords
 from layerscope.ui.fields import Fields
 from layerscope.ui.replies import Json
 from layerscope.views.dataset.confusion import Confusion
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 
 _PAGE = 32
 
 
 class Stored:
     def __init__(self, folders: Sequence[StrPath]) -> None:
-        self._folders = [Path(folder).expanduser().resolve() for folder in folders]
+        self._folders = [expanded(folder).resolve() for folder in folders]
 
     def listing(self, _: Fields) -> Json:
         return {"runs": list(self._runs())}

@@ -14,9 +14,9 @@ from layerscope.results import Results
 from layerscope.v1 import explain_pb2, service_pb2
 from layerscope.views.files import StrPath
 from layerscope.views.grid import FORMATS, Grid
+from layerscope.views.saving import ARRAYS
 from layerscope.views.subject import Patches
 from layerscope.views.text import count_text, printable
-from layerscope.why.explain import ARRAY_SUFFIXES
 from layerscope.why.findings import source_text
 from layerscope.why.questions import PicturedOptions, ask, check_options, read_message, write_pictured
 from layerscope.wire.options import encode_options
@@ -53,7 +53,7 @@ class Attention(Results[NDArray[Any]]):
         A picture file gets the only layer's picture or, with several layers, the rollout's.
         """
         suffix = Path(path).suffix.lower()
-        if suffix in ARRAY_SUFFIXES or not (self.grids or suffix in FORMATS):
+        if suffix in ARRAYS or not (self.grids or suffix in FORMATS):
             extra = {} if self.rollout is None or suffix == ".npy" else {_ROLLOUT: self.rollout}
             layouts = self.layouts | dict.fromkeys(extra, "NTX")
             return Results({**self, **extra}, layouts, self.origin, self.tokens, self.mask).save(path)

@@ -14,13 +14,12 @@ from layerscope.results import Origin, Results
 from layerscope.v1 import explain_pb2, service_pb2
 from layerscope.views.files import StrPath
 from layerscope.views.grid import Grid, picture_format
+from layerscope.views.saving import ARRAYS
 from layerscope.views.text import printable, shape_text
 from layerscope.why.findings import source_text
 from layerscope.why.questions import PicturedOptions, ask, check_options, optional, read_message, write_pictured
 from layerscope.why.steering import Target
 from layerscope.wire.options import decode_options, encode_options
-
-ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 
 
 class ExplainOptions(PicturedOptions, total=False):
@@ -79,8 +78,8 @@ class Explanation:
 
     def save(self, path: StrPath) -> Path:
         """Writes the picture, or to `.npy`, `.npz` or `.safetensors` the values."""
-        if Path(path).suffix.lower() not in ARRAY_SUFFIXES:
-            picture_format(path, *ARRAY_SUFFIXES)
+        if Path(path).suffix.lower() not in ARRAYS:
+            picture_format(path, *ARRAYS)
             return self.grid.save(path)
         values = Results({self.method: self.values}, {self.method: self.layout}, self.origin, self.tokens, self.mask)
         return values.save(path)[0]

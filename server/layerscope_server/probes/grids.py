@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
+from layerscope.options import STATISTICAL_STYLES
 from layerscope.views import styles
 from layerscope.views.grid import Grid
 from layerscope.views.subject import Subject
@@ -27,7 +28,6 @@ _SHEETS: dict[str, Callable[[Any, Any], Grid]] = {
     "histograms": styles.draw_histograms,
     "profile": styles.draw_profile,
 }
-_OF_STATS = ("histogram", "histograms", "profile")
 _WORTH_COMPILING = 1 << 14  # Values in a layer. A small model is drawn before numba would have loaded.
 _PICTURE_BYTES = 256 << 10  # About what a finished picture holds while it waits to be sent.
 
@@ -60,7 +60,7 @@ class GridsProbe(BaseProbe):
     def take(self, named: Named) -> None:
         outbox = self.order.outbox
         outbox.wait_for_room()
-        axes, work, size = self._measure(named) if self._style in _OF_STATS else self._capture(named)
+        axes, work, size = self._measure(named) if self._style in STATISTICAL_STYLES else self._capture(named)
         drawn = self._start(work)
         if self._style in _SHEETS:
             self._panels.append(drawn)

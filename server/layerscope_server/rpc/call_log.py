@@ -8,11 +8,10 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 from layerscope_server.rpc.calls import Call
 
 _BACKLOG = 10_000  # Past this many unwritten lines, the oldest are lost.
@@ -24,7 +23,7 @@ class CallLog:
     def __init__(self, path: StrPath, secrets: Sequence[str]) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         # Not through sys.stderr, whose lock a blocked write would hold as the process exits.
-        self._file = os.dup(2) if path == "-" else os.open(Path(path).expanduser(), flags, 0o600)
+        self._file = os.dup(2) if path == "-" else os.open(expanded(path), flags, 0o600)
         self._secrets = secrets
         self._rows: deque[tuple[Any, ...]] = deque(maxlen=_BACKLOG)
         self._closed = threading.Event()

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -15,6 +14,7 @@ from layerscope.cli.results import ARRAY, STATS, origin_text, print_results
 from layerscope.cli.terminal import note, print_json, print_table, say
 from layerscope.options import Reduction
 from layerscope.report.stored import accuracy_text
+from layerscope.views.files import expanded
 from layerscope.views.text import count_text
 
 
@@ -83,7 +83,7 @@ def _read_classes(classes: str | None) -> Any:
         return classes
     remedy = 'write an object of labels and class numbers, such as {"cat": 0, "dog": 1}'
     try:
-        mapping = json.loads(Path(classes).expanduser().read_bytes())
+        mapping = json.loads(expanded(classes).read_bytes())
     except ValueError as error:
         raise ls.InvalidInput(f"{classes!r} is not JSON ({error}); {remedy}") from None
     if not isinstance(mapping, dict):

@@ -14,9 +14,8 @@ from layerscope.cli.outputs import check_output
 from layerscope.cli.results import ARRAY, GRID, Delivery, origin_text
 from layerscope.cli.showing import show_pictures
 from layerscope.cli.terminal import json_record, note, note_written, print_json, print_table, say
-from layerscope.views.saving import PICTURES
+from layerscope.views.saving import ARRAYS, PICTURES
 from layerscope.views.text import number_text
-from layerscope.why.explain import ARRAY_SUFFIXES
 
 _NUMBERS = ("Probability", "Score", "Completeness error")
 
@@ -49,7 +48,7 @@ def explain(
     target: Target,
 ) -> None:
     """-o takes .png, .jpg or .webp for the picture, or .npy, .npz or .safetensors for the values."""
-    check_output(delivery.out, (*PICTURES, *ARRAY_SUFFIXES))
+    check_output(delivery.out, (*PICTURES, *ARRAYS))
     x = inputs.read().value
     options: dict[str, Any] = asdict(method) | asdict(look) | {"target": aim.read(), "edits": edits.read()}
     with target.model(model) as net:
@@ -89,9 +88,9 @@ def attention(
     target: Target,
 ) -> None:
     """-o takes a folder for all pictures, a picture file for one layer or else the rollout, or .npz or .safetensors."""
-    check_output(delivery.out, (*PICTURES, *ARRAY_SUFFIXES), folder=True)
+    check_output(delivery.out, (*PICTURES, *ARRAYS), folder=True)
     suffix = Path(delivery.out or "").suffix.lower()
-    arrays = suffix in ARRAY_SUFFIXES if delivery.out else not show
+    arrays = suffix in ARRAYS if delivery.out else not show
     x = inputs.read().value
     options: dict[str, Any] = asdict(look) | {"query": query, "sample": sample, "edits": edits.read()}
     with target.model(model) as net:

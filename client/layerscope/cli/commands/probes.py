@@ -12,12 +12,10 @@ from layerscope.cli.outputs import check_output
 from layerscope.cli.results import ARRAY, GRID, STATS, Delivery
 from layerscope.cli.showing import show_histograms, show_pictures
 from layerscope.cli.terminal import note
-from layerscope.options import GridOptions, Indices, Reduction, StatsOptions
+from layerscope.options import STATISTICAL_STYLES, GridOptions, Indices, Reduction, StatsOptions
 from layerscope.views.saving import ARRAYS, STATISTICS
 
 _Named = list[tuple[int, str]]
-
-_WHOLE_BATCH_STYLES = ("histogram", "histograms", "profile")
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ def activations(*, forward: Pass, delivery: Delivery, options: Reduction, target
 def grids(*, forward: Pass, delivery: Delivery, show: Show = False, options: GridOptions, target: Target) -> None:
     """-o takes a folder, or .png, .jpg or .webp for one picture."""
     delivery.check_pictures(shown=show)
-    kept = options.get("samples", None if options.get("style") in _WHOLE_BATCH_STYLES else [0])
+    kept = options.get("samples", None if options.get("style") in STATISTICAL_STYLES else [0])
     results, samples = forward.run(target, ls.grids(forward.layers or None, **options), kept)
     delivery.deliver(results, GRID, samples)
     if show:

@@ -1,7 +1,6 @@
 """`layerscope report`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -15,6 +14,7 @@ from layerscope.cli.results import origin_text
 from layerscope.cli.showing import show_page
 from layerscope.cli.terminal import note_written, print_json, say
 from layerscope.report import build_report, build_run_report
+from layerscope.views.files import expanded
 
 
 def report(
@@ -29,7 +29,7 @@ def report(
 ) -> None:
     """Give a model and an input, or in place of both, the folder of a run that `evaluate` wrote."""
     check_output(out, (".html", ".htm"))
-    if not inputs.given and Path(model).expanduser().is_dir():
+    if not inputs.given and expanded(model).is_dir():
         if layers:
             raise ls.InvalidInput("a run's report shows the layers that it holds; leave -l out")
         page = build_run_report(ls.open_run(model))

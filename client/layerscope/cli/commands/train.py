@@ -13,6 +13,7 @@ from layerscope import _seam
 from layerscope.cli.flags import Json
 from layerscope.cli.progress import progress_bar
 from layerscope.cli.terminal import note, print_json, say
+from layerscope.views.files import expanded
 
 
 def train(
@@ -39,8 +40,8 @@ def train(
     with (
         _seam.train(
             name,
-            data=data and data.expanduser(),
-            out=(out or Path("runs", name)).expanduser(),
+            data=data and expanded(data),
+            out=expanded(out or Path("runs", name)),
             epochs=epochs,
             batch_size=batch_size,
             lr=lr,

@@ -12,6 +12,7 @@ import layerscope as ls
 from layerscope.addresses import parse_address
 from layerscope.cli.flags.target import Target
 from layerscope.cli.terminal import note
+from layerscope.views.files import expanded
 
 _MODELS = "Models to load. With --server, the one to open first."
 _RUNS = "A run that `evaluate` wrote, or a folder of runs. Repeatable."
@@ -38,7 +39,7 @@ def ui(
     has_models = bool(names or checkpoints or target.settings.given() or target.remote.address)
     if not has_models and not runs:
         raise ls.InvalidInput("there is nothing to view; name a model (`layerscope ui lenet`), --server or --runs")
-    if missing := [folder for folder in runs or () if not folder.expanduser().is_dir()]:
+    if missing := [folder for folder in runs or () if not expanded(folder).is_dir()]:
         raise ls.NotFound(f"there is no folder {str(missing[0])!r}; give --runs one that `evaluate` wrote")
     address = parse_address(listen) if listen else None
     stdout = sys.stdout  # The scope turns it into stderr.

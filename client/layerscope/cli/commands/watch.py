@@ -15,6 +15,7 @@ from layerscope.cli.outputs import check_output
 from layerscope.cli.results import STATS, print_results
 from layerscope.cli.terminal import note, note_written, print_json, say
 from layerscope.options import GridOptions, Reduction
+from layerscope.views.files import expanded
 from layerscope.views.text import count_text
 
 _ATTACHED = "127.0.0.1:50051"  # Where `ls.attach` listens by default.
@@ -46,7 +47,7 @@ def watch(
         if tensorboard:
             from layerscope.live.tensorboard import EventLog
 
-            events = stack.enter_context(closing(EventLog(tensorboard.expanduser())))
+            events = stack.enter_context(closing(EventLog(expanded(tensorboard))))
         scope = stack.enter_context(ls.connect(remote.address or _ATTACHED))
         net = scope.model(model or _only_model(scope, remote.timeout), timeout=remote.timeout)
         stream = stack.enter_context(net.watch(*probes, every=every, timeout=remote.timeout))
@@ -54,7 +55,7 @@ def watch(
         count = 0
         with suppress(KeyboardInterrupt):
             for step in islice(stream, steps):
-                files = _save(step.by_probe[1], out.expanduser()) if out else []
+                files = _save(step.by_probe[1], expanded(out)) if out else []
                 if events:
                     events.write(step)
                 _print(step, files, as_json=as_json)

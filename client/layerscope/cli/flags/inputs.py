@@ -14,6 +14,7 @@ import layerscope as ls
 from layerscope.cli.terminal import note
 from layerscope.cli.wav import read_wav
 from layerscope.evaluation.listing import IMAGE_SUFFIXES, is_clutter
+from layerscope.views.files import expanded
 from layerscope.views.text import count_text
 
 
@@ -58,7 +59,7 @@ class Inputs:
             return Samples(self.text, ls.text, self.text)
         if not self.files:
             raise ls.InvalidInput("there is no input; give images, a folder, a .wav, .npy or .npz file, or --text")
-        files = [file for path in self.files for file in _files(path.expanduser())]
+        files = [file for path in self.files for file in _files(expanded(path))]
         kinds = {_kind(file) for file in files}
         if len(kinds) > 1:
             raise ls.InvalidInput(f"the inputs mix {' and '.join(sorted(kinds))} files; give one kind at a time")
