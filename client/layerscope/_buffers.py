@@ -16,6 +16,14 @@ _KEEP_SECONDS = 5.0
 Buffer = NDArray[np.uint8]
 
 
+def _keep_message_memory() -> None:
+    """gRPC frees megabytes after each message, which glibc would hand back to the kernel and fault in again.
+
+    By mallopt(3), it keeps up to twice the largest block that has been freed. This one is never touched.
+    """
+    np.empty(16 << 20, np.uint8)
+
+
 class _Pool:
     """A buffer goes back to the system once it has lain here for one whole `_KEEP_SECONDS`.
 
@@ -31,6 +39,7 @@ class _Pool:
         if size < _LEAST_BYTES:
             return np.empty(size, np.uint8)
         if self._sweeper is None or not self._sweeper.is_alive():
+            _keep_message_memory()
             self._sweeper = threading.Thread(target=self._sweep, name="layerscope-buffers", daemon=True)
             self._sweeper.start()
         buffer = self._spare(size)

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from layerscope.errors import Unavailable
 from layerscope.v1 import part_pb2, result_pb2
@@ -13,8 +13,12 @@ from layerscope_server.failures import public_error
 Later = Callable[[], Iterable[bytes]]
 """Gives frames that are not ready yet: it may wait for a device or an encoder, and may raise."""
 
-_LINGER_SECONDS = 0.002
-_SHARED_BYTES = MESSAGE_BYTES // 4  # Joining frames is a copy, which above this costs more than another message.
+_Entry = tuple[bytes | Later, int]
+
+_LINGER_SECONDS = 0.002  # A small result waits for company: a message costs as much as a dozen small layers do.
+_BURST_LINGER_SECONDS = 0.03
+_FIRST_BURST_BYTES, _BURST_BYTES = 256 << 10, 32 << 20
+_BUSY_BYTES_PER_SECOND = 1e9  # A slower sender is waiting for its link or its reader, and leaves the cores free.
 _ENTRY_BYTES = 512  # Charged for each entry, so that a flood of tiny ones is bounded too.
 _END = part_frame(part_pb2.Part(end=result_pb2.End()))
 
@@ -31,15 +35,20 @@ class Outbox:
         self.while_blocked: Callable[[], AbstractContextManager[None]] = nullcontext
         """Entered while the source waits for room, so that it can let go of what others need."""
         self._capacity = capacity
-        self._entries: deque[tuple[bytes | Later, int]] = deque()
+        self._entries: deque[_Entry] = deque()
         self._bytes = 0
-        self._idle = False
+        self._flushing = False
+        """The sender is to go on until the queue is empty."""
+        self._burst: int | None = None
+        """While the source shares its cores with the sender: how many bytes it puts before it stands aside."""
+        self._since_burst = 0
         self._closed = False
         self._cancelled = False
         self._error: BaseException | None = None
         lock = threading.Lock()
         self._readable = threading.Condition(lock)
         self._writable = threading.Condition(lock)
+        self._drained = threading.Condition(lock)
 
     def fill(self, source: Callable[["Outbox"], None]) -> None:
         """Runs `source`, and ends the stream with its last part, or with whatever the source raised."""
@@ -69,13 +78,34 @@ class Outbox:
         """Call before making a large copy. A source that had to wait goes on when the queue is half empty."""
         if self._bytes >= self._capacity:
             with self.while_blocked(), self._writable:
+                self._flush()
                 self._writable.wait_for(lambda: self._bytes <= self._capacity // 2 or self._cancelled)
                 self.check()
         self.check()
 
+    @contextmanager
+    def sharing_cores(self) -> Iterator[None]:
+        """For a source that keeps every core busy. Once its results are large, it and the sender take turns.
+
+        Side by side both would be slower: each parallel operation waits for the thread that the sender displaced.
+        """
+        self._burst, self._since_burst = _FIRST_BURST_BYTES, 0
+        try:
+            yield
+        finally:
+            with self._readable:
+                if self._burst == _BURST_BYTES:
+                    self._flush()
+                self._burst = None
+
     def put(self, frames: Iterable[bytes]) -> None:
         for frame in frames:
             self.put_later(frame, len(frame))
+            self._since_burst += len(frame)
+            if self._burst and self._since_burst >= _BURST_BYTES:
+                self._stand_aside()
+        if self._burst and self._since_burst >= self._burst:
+            self._stand_aside()
 
     def put_parts(self, *parts: part_pb2.Part) -> None:
         self.put(map(part_frame, parts))
@@ -88,6 +118,17 @@ class Outbox:
             self._bytes += size + _ENTRY_BYTES
             if self._worth_waking():
                 self._readable.notify()
+
+    def _stand_aside(self) -> None:
+        patience = _LINGER_SECONDS + self._since_burst / _BUSY_BYTES_PER_SECOND
+        with self._drained:
+            self._burst, self._since_burst = _BURST_BYTES, 0
+            self._flush()
+            self._drained.wait(patience)
+
+    def _flush(self) -> None:
+        self._flushing = True
+        self._readable.notify()
 
     def _close(self, error: BaseException | None = None) -> None:
         """The source has ended. `error` is raised to the reader after what is already queued."""
@@ -125,21 +166,23 @@ class Outbox:
             error, self._error = self._error, None
             raise error
 
-    def _take(self) -> list[tuple[bytes | Later, int]]:
+    def _take(self) -> list[_Entry]:
+        """The entries of the next message. None once the stream is over."""
         with self._readable:
-            # A small result waits a moment for company: a message costs as much as a dozen small layers do.
-            if not self._readable.wait_for(self._worth_waking, _LINGER_SECONDS):
-                self._idle = True
+            if not self._entries:
+                self._flushing = False
+                self._drained.notify()
+            linger = _BURST_LINGER_SECONDS if self._burst == _BURST_BYTES else _LINGER_SECONDS
+            if not self._readable.wait_for(self._worth_waking, linger):
+                self._flushing = True
                 self._readable.wait_for(self._worth_waking)
-                self._idle = False
-            entries: list[tuple[bytes | Later, int]] = []
+            entries: list[_Entry] = []
             size = 0
-            while self._entries and (not entries or size + self._entries[0][1] <= _SHARED_BYTES):
+            while self._entries and (not entries or size + self._entries[0][1] <= MESSAGE_BYTES):
                 entries.append(self._entries.popleft())
                 size += entries[-1][1]
             return entries
 
     def _worth_waking(self) -> bool:
-        return (
-            self._bytes >= (1 if self._idle else min(_SHARED_BYTES, self._capacity)) or self._closed or self._cancelled
-        )
+        ready = self._flushing or (self._bytes >= MESSAGE_BYTES and self._burst != _BURST_BYTES)
+        return (ready and bool(self._entries)) or self._closed or self._cancelled

@@ -10,6 +10,8 @@ from layerscope.wire.packing import Packer
 
 _WINDOW_BYTES = 4 << 20  # More than a socket's buffer takes in at once.
 _SLOW_BYTES_PER_SECOND = 250e6  # Below this, one core packs faster than the link carries.
+_UNHINDERED_BYTES_PER_SECOND = 1e9  # Writes that are faster than this have not waited for the link.
+_MEMORY = 0.8  # The weight that the past keeps at each window, so that one pause of a fast reader starts no packing.
 _WORTH_PACKING = 2048
 
 
@@ -37,7 +39,7 @@ def adapt_to_link(messages: Iterable[bytes]) -> Iterator[bytes]:
     """The time for which each `yield` is held up is the link's: gRPC asks for a message once the last has left."""
     repacker = None
     slow = False
-    sent, sending, packing = 0, 0.0, 0.0
+    unjudged, sent, sending, packing = 0, 0.0, 0.0, 0.0
     for message in messages:
         start = time.perf_counter()
         if slow:
@@ -46,7 +48,7 @@ def adapt_to_link(messages: Iterable[bytes]) -> Iterator[bytes]:
         ready = time.perf_counter()
         yield message
         sent, sending, packing = sent + len(message), sending + time.perf_counter() - ready, packing + ready - start
-        if sent >= _WINDOW_BYTES:
+        if (unjudged := unjudged + len(message)) >= _WINDOW_BYTES:
             # While a message is being packed, the link goes on with those before it.
-            slow = sent / (sending + packing) < _SLOW_BYTES_PER_SECOND and sending > packing / 8
-            sent, sending, packing = 0, 0.0, 0.0
+            slow = sent < _SLOW_BYTES_PER_SECOND * (sending + packing) and sent < _UNHINDERED_BYTES_PER_SECOND * sending
+            unjudged, sent, sending, packing = 0, sent * _MEMORY, sending * _MEMORY, packing * _MEMORY

@@ -10,8 +10,11 @@ _KEPT_BYTES = 512 << 20
 
 def tune_process() -> None:
     """Call it before torch is imported and before any thread starts."""
-    # OpenMP's idle threads would spin, and starve the thread that sends results.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # OpenMP's idle threads spin for milliseconds, which starves the sender. With no spinning at all, waking them slows
+    # a pass by a third. These keep them awake from one operation to the next, in GNU's runtime and in LLVM's.
+    short_spin = {"OMP_WAIT_POLICY": "ACTIVE", "GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
+    if short_spin.keys().isdisjoint(os.environ):
+        os.environ.update(short_spin)
 
 
 def keep_freed_memory() -> None:

@@ -14,6 +14,7 @@ from layerscope_server.capture.passes import Pass, Stop
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Tree
 from layerscope_server.delivery import Outbox
+from layerscope_server.host import takes_every_core
 from layerscope_server.inputs import Batch
 from layerscope_server.layout.survey import Settler
 from layerscope_server.named import Named, Probe
@@ -99,6 +100,8 @@ class ForwardSource:
         self._outbox.while_blocked = self._pass.parked
         try:
             with ExitStack() as stack:
+                if takes_every_core(self._resident.placement[0]):
+                    stack.enter_context(self._outbox.sharing_cores())
                 then = self._prepare_backward(batch, selectors, stack) if self._gradients else None
                 output = self._pass.run(batch.feed, self, operations=operations, attention=attention, backward=then)
         finally:
