@@ -16,11 +16,11 @@ from layerscope_models.config import ModelConfig, model_config, read_config
 from layerscope_models.loading import adopt
 from layerscope_models.specs import parse_spec
 from layerscope_server.capture.tree import unwrap
-from layerscope_server.catalogue import Catalogue
 from layerscope_server.failures import public_errors
-from layerscope_server.folders import CheckpointFolders, Folders
+from layerscope_server.hosting.catalogue import Catalogue
+from layerscope_server.hosting.folders import CheckpointFolders, Folders
+from layerscope_server.hosting.residency import Residency
 from layerscope_server.live import Attached
-from layerscope_server.residency import Residency
 from layerscope_server.rpc.server import Server
 
 __all__ = ["Attached", "Server", "attach", "make_catalogue", "public_errors", "start", "training"]

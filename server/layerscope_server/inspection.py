@@ -3,11 +3,13 @@
 from layerscope.errors import InvalidInput
 from layerscope.v1 import part_pb2, result_pb2, service_pb2, steering_pb2
 from layerscope_server.capture.resident import Resident
-from layerscope_server.catalogue import Catalogue, describe
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.diagnose import run_compare, run_find_nan
 from layerscope_server.explain import run_attention, run_explain
-from layerscope_server.inputs import Blobs, prompt_parts, read_batch
+from layerscope_server.hosting.catalogue import Catalogue, describe
+from layerscope_server.inputs.batch import prompt_parts
+from layerscope_server.inputs.blobs import Blobs
+from layerscope_server.inputs.reading import read_batch
 from layerscope_server.named import Probe
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.orders import WHOLE_PASS, make_probe, read_orders

@@ -62,3 +62,8 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 
 def dtype_text(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def version(tensor: torch.Tensor) -> int:
+    """How often it has been changed in place. Inference tensors keep no count."""
+    return 0 if tensor.is_inference() else tensor._version

@@ -19,7 +19,8 @@ from layerscope.cli.flags.serving import read_amount
 from layerscope.listening import Listening
 from layerscope.v1 import service_pb2
 from layerscope.views.raster import encoding
-from layerscope_server import entry, residency
+from layerscope_server import entry
+from layerscope_server.hosting import residency
 from tests.access.calling import LAYERSCOPE, health, listening_address, running, until
 from tests.toys import Apply, chain
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from layerscope_server.capture.hooks import Call, Trace
 from layerscope_server.capture.tree import Site
-from layerscope_server.names import tensors_in
+from layerscope_server.naming.nested import tensors_in
 
 ATTENTION = "attention"
 _PRODUCTS = frozenset({"matmul", "bmm", "baddbmm", "einsum"})

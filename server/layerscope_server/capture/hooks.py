@@ -12,7 +12,8 @@ from torch import nn
 
 from layerscope.errors import InvalidInput
 from layerscope_server.capture.tree import Site, Tree
-from layerscope_server.names import Found, call_name, tensors_in, tensors_in_call, with_tensors
+from layerscope_server.naming.names import call_name
+from layerscope_server.naming.nested import Found, tensors_in, tensors_in_call, with_tensors
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -12,12 +12,13 @@ from torch import nn
 from layerscope.errors import Error, InvalidInput, LimitExceeded, ModelError
 from layerscope.views.text import shape_text
 from layerscope_models.loaded import Feed
-from layerscope_server.admission import Grant
 from layerscope_server.capture.hooks import Call, Interrupt, Observer, Trace, current_trace, tracing
 from layerscope_server.capture.operations import Operations
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site
-from layerscope_server.names import Found, tensors_in_call, version
+from layerscope_server.hosting.admission import Grant
+from layerscope_server.named import version
+from layerscope_server.naming.nested import Found, tensors_in_call
 
 _ROWS_IN_ERROR = 12
 _TURN_SECONDS = 0.05  # After this long, a pass gives way to the next in line at its next layer.

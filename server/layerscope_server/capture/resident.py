@@ -14,12 +14,12 @@ from torch.nn.parameter import is_lazy
 
 from layerscope.errors import InvalidInput
 from layerscope_models.loaded import LoadedModel
-from layerscope_server.admission import Admission
 from layerscope_server.capture.baseline import Baseline
 from layerscope_server.capture.hooks import add_hooks
 from layerscope_server.capture.overrides import eager_eval
 from layerscope_server.capture.tree import Site, Tree, unwrap
 from layerscope_server.capture.turns import Turns
+from layerscope_server.hosting.admission import Admission
 
 
 def has_lazy(module: nn.Module) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from layerscope_server.names import escape
+from layerscope_server.naming.names import escape
 
 _OBSERVERS = ("torch.ao.quantization.observer", "torch.ao.quantization.fake_quantize")
 _NO_MODULE = nn.Module()

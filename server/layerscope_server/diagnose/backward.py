@@ -11,7 +11,7 @@ from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.tree import Site
 from layerscope_server.diagnose.origins import fault_at
 from layerscope_server.diagnose.values import is_broken, measured
-from layerscope_server.names import Found
+from layerscope_server.naming.nested import Found
 
 Gradients = Sequence[torch.Tensor | None]
 Guard = Callable[[Callable[[], None]], None]

@@ -18,16 +18,17 @@ from layerscope.options import Reduction
 from layerscope.v1 import part_pb2, result_pb2, service_pb2, steering_pb2, tensor_pb2
 from layerscope.v1.diagnose_pb2 import Comparison
 from layerscope.wire.options import decode_options
-from layerscope_server.admission import host_memory
 from layerscope_server.capture.turns import Turns
-from layerscope_server.catalogue import Catalogue, describe
-from layerscope_server.delivery import Outbox
-from layerscope_server.distance import comparable, distance, type_of
-from layerscope_server.finding import send_finding
-from layerscope_server.inputs import Blobs, read_batch
+from layerscope_server.delivery.outbox import Outbox
+from layerscope_server.diagnose.distance import comparable, distance, type_of
+from layerscope_server.hosting.admission import host_memory
+from layerscope_server.hosting.catalogue import Catalogue, describe
+from layerscope_server.inputs.blobs import Blobs
+from layerscope_server.inputs.reading import read_batch
 from layerscope_server.named import Named
+from layerscope_server.naming.selectors import LEAVES, check_selectors
+from layerscope_server.probes.finding import send_finding
 from layerscope_server.probes.reduction import Reduced, check_reduction, reduce
-from layerscope_server.selectors import LEAVES, check_selectors
 from layerscope_server.sources.forward import ForwardSource
 from layerscope_server.steering.plan import read_plan
 

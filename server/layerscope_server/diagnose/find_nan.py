@@ -7,13 +7,15 @@ from layerscope.v1 import part_pb2, service_pb2
 from layerscope.v1.diagnose_pb2 import Fault, NanReport
 from layerscope_server.capture.passes import Pass
 from layerscope_server.capture.resident import Resident
-from layerscope_server.catalogue import Catalogue, describe
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.diagnose.origins import Origins, weights
 from layerscope_server.diagnose.sentinel import Sentinel
-from layerscope_server.finding import send_finding
-from layerscope_server.inputs import Batch, Blobs, read_batch
+from layerscope_server.hosting.catalogue import Catalogue, describe
+from layerscope_server.inputs.batch import Batch
+from layerscope_server.inputs.blobs import Blobs
+from layerscope_server.inputs.reading import read_batch
 from layerscope_server.live.follower import Follower
+from layerscope_server.probes.finding import send_finding
 
 _POLL_SECONDS = 0.1
 

@@ -23,7 +23,8 @@ from layerscope_server.diagnose.values import (
     only_minus_inf,
 )
 from layerscope_server.live.entries import list_entries
-from layerscope_server.names import tensor_name, version
+from layerscope_server.named import version
+from layerscope_server.naming.names import tensor_name
 
 _MOST_LISTED = 16
 _UNINITIALISED = frozenset({"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"})

@@ -15,7 +15,7 @@ from layerscope.v1.diagnose_pb2 import Fault, NanReport
 from layerscope_server.capture.hooks import Call, Trace, current_trace, tracing
 from layerscope_server.capture.operations import Operations
 from layerscope_server.capture.tree import Site
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.diagnose.backward import Backward, Guard
 from layerscope_server.diagnose.origins import Origins, Weight, fault_at, weights
 from layerscope_server.diagnose.values import is_broken

@@ -7,7 +7,7 @@ from pathlib import Path
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.evaluation.listing import is_listed, list_images, read_sample
 from layerscope.limits import Limits
-from layerscope_server.folders import Folders, is_under
+from layerscope_server.hosting.folders import Folders, is_under
 
 
 class Dataset:

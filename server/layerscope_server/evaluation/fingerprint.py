@@ -9,7 +9,7 @@ from xxhash import xxh3_128
 from layerscope_models.errors import BadInput
 from layerscope_server.capture.resident import Resident
 from layerscope_server.named import dense
-from layerscope_server.names import tensors_in_call
+from layerscope_server.naming.nested import tensors_in_call
 from layerscope_server.probes.tensors import as_bytes
 
 _COPY_BYTES = 64 << 20

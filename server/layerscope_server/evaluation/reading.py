@@ -15,8 +15,10 @@ from layerscope_models.errors import BadInput
 from layerscope_models.loaded import ImageRecipe
 from layerscope_server.capture.resident import Resident
 from layerscope_server.evaluation.dataset import Dataset
-from layerscope_server.inputs import Batch, Blobs, place, read_batch
-from layerscope_server.photos import Photo, preprocess
+from layerscope_server.inputs.batch import Batch, place
+from layerscope_server.inputs.blobs import Blobs
+from layerscope_server.inputs.photos import Photo, preprocess
+from layerscope_server.inputs.reading import read_batch
 
 T = TypeVar("T")
 

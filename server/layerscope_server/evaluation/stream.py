@@ -13,14 +13,15 @@ from layerscope.v1.evaluate_pb2 import BatchMark
 from layerscope_models.prediction import classify
 from layerscope_server.capture.passes import Pass
 from layerscope_server.capture.resident import Resident
-from layerscope_server.catalogue import Catalogue, describe
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.inbox import Inbox
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.evaluation.dataset import Dataset
 from layerscope_server.evaluation.fingerprint import preprocessing_fingerprint, weights_fingerprint
 from layerscope_server.evaluation.reading import Reader, Ready
 from layerscope_server.evaluation.thumbnails import send_thumbnails
-from layerscope_server.inbox import Inbox
-from layerscope_server.inputs import Batch, Blobs, prompt_parts
+from layerscope_server.hosting.catalogue import Catalogue, describe
+from layerscope_server.inputs.batch import Batch, prompt_parts
+from layerscope_server.inputs.blobs import Blobs
 from layerscope_server.layout.survey import survey, traits
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named, Probe

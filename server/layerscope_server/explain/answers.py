@@ -14,12 +14,12 @@ from layerscope.views.grid import Grid
 from layerscope.wire.options import decode_options
 from layerscope.wire.values import encode_grid
 from layerscope_server.capture.resident import Resident
-from layerscope_server.catalogue import describe
-from layerscope_server.delivery import Outbox
-from layerscope_server.finding import send_finding
-from layerscope_server.inputs import Batch, prompt_parts
+from layerscope_server.delivery.outbox import Outbox
+from layerscope_server.hosting.catalogue import describe
+from layerscope_server.inputs.batch import Batch, prompt_parts
 from layerscope_server.named import Named
 from layerscope_server.probes.base import Order
+from layerscope_server.probes.finding import send_finding
 from layerscope_server.probes.tensors import TensorsProbe
 
 

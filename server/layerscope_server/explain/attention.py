@@ -11,15 +11,17 @@ from layerscope.v1 import explain_pb2, service_pb2
 from layerscope.views.why.heads import Heads, draw_heads
 from layerscope_server.capture.attention import ATTENTION
 from layerscope_server.capture.tree import Tree
-from layerscope_server.catalogue import Catalogue
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
+from layerscope_server.delivery.transfer import to_host
 from layerscope_server.explain.answers import Answer, picture_options
-from layerscope_server.inputs import Batch, Blobs, read_batch
+from layerscope_server.hosting.catalogue import Catalogue
+from layerscope_server.inputs.batch import Batch
+from layerscope_server.inputs.blobs import Blobs
+from layerscope_server.inputs.reading import read_batch
 from layerscope_server.named import Named
-from layerscope_server.selectors import check_selectors, find_sites
+from layerscope_server.naming.selectors import check_selectors, find_sites
 from layerscope_server.sources.forward import ForwardSource
 from layerscope_server.steering.plan import read_plan
-from layerscope_server.transfer import to_host
 
 _LAYERS, _ROLLOUT, _FACTS = 0, 2, 4  # An array's probe. Its picture's is the next.
 

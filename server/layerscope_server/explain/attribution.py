@@ -9,16 +9,17 @@ from layerscope.v1 import explain_pb2, service_pb2
 from layerscope.views.why.explanation import Evidence, draw_explanation
 from layerscope_models.prediction import classify
 from layerscope_server.capture.passes import Pass
-from layerscope_server.catalogue import Catalogue
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.explain.answers import Answer, picture_options
 from layerscope_server.explain.gradcam import gradcam
 from layerscope_server.explain.inputs import integrated_gradients, saliency
 from layerscope_server.explain.slopes import Question, Slopes
-from layerscope_server.inputs import Blobs, read_batch
+from layerscope_server.hosting.catalogue import Catalogue
+from layerscope_server.inputs.blobs import Blobs
+from layerscope_server.inputs.reading import read_batch
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named
-from layerscope_server.selectors import check_selectors
+from layerscope_server.naming.selectors import check_selectors
 from layerscope_server.steering.plan import read_plan
 
 _STEPS, _MOST_STEPS = 50, 1000

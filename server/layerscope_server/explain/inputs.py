@@ -9,10 +9,11 @@ from layerscope.errors import InvalidInput
 from layerscope.v1 import steering_pb2
 from layerscope.views.text import shape_text
 from layerscope_server.explain.slopes import Question, Slopes, only, widened
-from layerscope_server.inputs import Batch
+from layerscope_server.inputs.batch import Batch
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named
-from layerscope_server.names import map_tensors, tensor_name
+from layerscope_server.naming.names import tensor_name
+from layerscope_server.naming.nested import map_tensors
 from layerscope_server.probes.reduction import real_tokens, reduce
 from layerscope_server.steering.edits import Edit
 

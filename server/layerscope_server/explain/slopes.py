@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from layerscope_server.capture.resident import Resident
-from layerscope_server.delivery import Outbox
-from layerscope_server.inputs import Batch
+from layerscope_server.delivery.outbox import Outbox
+from layerscope_server.inputs.batch import Batch
 from layerscope_server.named import Named, dense
-from layerscope_server.selectors import GRAD
+from layerscope_server.naming.selectors import GRAD
 from layerscope_server.sources.forward import ForwardSource
 from layerscope_server.steering.plan import Plan
 

@@ -11,10 +11,11 @@ from layerscope.errors import Error
 from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.passes import Pass
 from layerscope_server.capture.resident import Resident
-from layerscope_server.inputs import Batch
+from layerscope_server.inputs.batch import Batch
 from layerscope_server.layout.tracker import Growth, Layout, Tracker
 from layerscope_server.layout.traits import Traits, traits_of
-from layerscope_server.names import Found, map_tensors, tensor_name
+from layerscope_server.naming.names import tensor_name
+from layerscope_server.naming.nested import Found, map_tensors
 
 
 def traits(resident: Resident) -> Traits:

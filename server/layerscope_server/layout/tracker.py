@@ -17,7 +17,7 @@ from layerscope_server.capture.attention import ATTENTION
 from layerscope_server.capture.hooks import Call
 from layerscope_server.layout.traits import Traits
 from layerscope_server.layout.types import Anchor, anchor, normalises_last_axis
-from layerscope_server.names import Keys, tensor_name
+from layerscope_server.naming.names import Keys, tensor_name
 
 _SPACE = {1: "L", 2: "HW", 3: "DHW"}
 _MOVES_AXES = ("permute", "transpose", "rearrange", "reshape", "view", "einsum", "matmul", "bmm", "flatten", "shuffle")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Size, nn
 from torch.nn.modules.conv import _ConvNd
 
-from layerscope_server.names import Keys
+from layerscope_server.naming.names import Keys
 
 
 class Anchor(NamedTuple):

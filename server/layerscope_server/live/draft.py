@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from layerscope.errors import LimitExceeded
-from layerscope_server.delivery import Later, Outbox
+from layerscope_server.delivery.outbox import Later, Outbox
 from layerscope_server.named import Named
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.orders import make_probe

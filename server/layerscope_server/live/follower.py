@@ -16,8 +16,8 @@ from layerscope.v1 import part_pb2
 from layerscope_server.capture.hooks import current_trace, tracing
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site, unwrap
-from layerscope_server.catalogue import describe
-from layerscope_server.delivery import Cancelled, Outbox
+from layerscope_server.delivery.outbox import Cancelled, Outbox
+from layerscope_server.hosting.catalogue import describe
 from layerscope_server.layout.survey import traits
 from layerscope_server.live.layers import Layers, entrance_of
 from layerscope_server.live.onlooker import Onlooker

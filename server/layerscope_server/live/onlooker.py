@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from layerscope.errors import Error
 from layerscope_server.capture.hooks import Interrupt
 from layerscope_server.capture.tree import Site
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.failures import public_error
 from layerscope_server.live.step import Tick
 

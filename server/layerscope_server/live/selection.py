@@ -6,7 +6,7 @@ from layerscope.errors import InvalidInput
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.live.entries import Entry
 from layerscope_server.named import Probe
-from layerscope_server.selectors import parse_item, select_keys
+from layerscope_server.naming.selectors import parse_item, select_keys
 from layerscope_server.steering.items import Items
 
 

@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from layerscope_server.capture.tree import Site, Tree
+from layerscope_server.delivery.transfer import Fetch, to_host
 from layerscope_server.live.updates import is_updating
 from layerscope_server.named import dense
-from layerscope_server.transfer import Fetch, to_host
 
 _IDLE_SECONDS = 0.3
 

@@ -13,16 +13,16 @@ from torch.optim import Optimizer
 from layerscope.errors import Unavailable
 from layerscope_models.loaded import Feed
 from layerscope_server.capture.hooks import Trace
-from layerscope_server.inputs import Batch
+from layerscope_server.delivery.transfer import Fetch, to_host
+from layerscope_server.inputs.batch import Batch
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.layout.types import weight_axes
 from layerscope_server.live.draft import Draft, QuietProbe
 from layerscope_server.live.plan import Plan, Wanted
 from layerscope_server.live.updates import parameter_ids
 from layerscope_server.named import Named, dense
-from layerscope_server.selectors import GRAD
+from layerscope_server.naming.selectors import GRAD
 from layerscope_server.sources.activations import Activations
-from layerscope_server.transfer import Fetch, to_host
 
 
 @dataclass(frozen=True)

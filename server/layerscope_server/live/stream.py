@@ -4,8 +4,8 @@ import time
 
 from layerscope.errors import InvalidInput
 from layerscope.v1 import part_pb2, watch_pb2
-from layerscope_server.catalogue import Catalogue
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
+from layerscope_server.hosting.catalogue import Catalogue
 from layerscope_server.live.follower import Follower
 from layerscope_server.live.watcher import Watcher, unseen_calls
 from layerscope_server.probes.orders import read_orders

@@ -13,7 +13,7 @@ from layerscope.errors import Error, InvalidInput, NotFound
 from layerscope.v1 import part_pb2, watch_pb2
 from layerscope.wire.frames import part_frame
 from layerscope_server.capture.tree import Site
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.live.draft import Draft
 from layerscope_server.live.onlooker import Onlooker, contained
 from layerscope_server.live.plan import Plan

@@ -11,7 +11,7 @@ from layerscope.v1 import probe_pb2, result_pb2, steering_pb2, tensor_pb2
 from layerscope.v1 import service_pb2 as pb
 from layerscope.wire.dtypes import dtype_name, tensor_type
 from layerscope_server.capture.resident import Resident
-from layerscope_server.catalogue import Catalogue
+from layerscope_server.hosting.catalogue import Catalogue
 from layerscope_server.named import dtype_text
 from layerscope_server.open_inference.messages import message
 from layerscope_server.open_inference.tensors import DATATYPES

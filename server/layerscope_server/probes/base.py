@@ -7,8 +7,8 @@ from typing import Any
 from layerscope.limits import Limits
 from layerscope.v1 import part_pb2, result_pb2
 from layerscope.wire.frames import part_frame, result_frames
-from layerscope_server.delivery import Outbox
-from layerscope_server.selectors import LEAVES
+from layerscope_server.delivery.outbox import Outbox
+from layerscope_server.naming.selectors import LEAVES
 
 _NO_PAYLOAD = memoryview(b"")
 

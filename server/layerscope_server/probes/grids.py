@@ -13,12 +13,12 @@ from layerscope.views import styles
 from layerscope.views.grid import Grid
 from layerscope.views.subject import Subject
 from layerscope.wire.values import encode_grid
+from layerscope_server.delivery.transfer import to_host
 from layerscope_server.named import Named
+from layerscope_server.naming.selectors import LEAVES
 from layerscope_server.probes.base import BaseProbe, Order
 from layerscope_server.probes.reduction import Reduced, pick, reduce
 from layerscope_server.probes.stats import start_stats
-from layerscope_server.selectors import LEAVES
-from layerscope_server.transfer import to_host
 
 T = TypeVar("T")
 

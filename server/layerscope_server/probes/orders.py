@@ -6,14 +6,14 @@ from layerscope.errors import InvalidInput
 from layerscope.limits import Limits
 from layerscope.v1 import probe_pb2
 from layerscope.wire.options import decode_options
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.named import Probe
+from layerscope_server.naming.selectors import check_selectors
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.grids import GridsProbe
 from layerscope_server.probes.reduction import check_reduction
 from layerscope_server.probes.stats import StatsProbe
 from layerscope_server.probes.tensors import TensorsProbe
-from layerscope_server.selectors import check_selectors
 
 WHOLE_PASS = ("prediction", "summary")
 _PROBES: dict[str, Callable[[Order], Probe]] = {"tensors": TensorsProbe, "stats": StatsProbe, "grids": GridsProbe}

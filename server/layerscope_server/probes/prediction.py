@@ -7,7 +7,7 @@ from layerscope.wire.dtypes import tensor_type
 from layerscope_models.prediction import classify
 from layerscope_server.capture.passes import Pass
 from layerscope_server.capture.resident import Resident
-from layerscope_server.inputs import Batch
+from layerscope_server.inputs.batch import Batch
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.tensors import host_bytes
 

@@ -11,8 +11,8 @@ from layerscope.errors import InvalidInput
 from layerscope.options import Indices, Reduction
 from layerscope.views.subject import Patches
 from layerscope.views.text import count_text, shape_text
+from layerscope_server.delivery.transfer import to_device, to_host
 from layerscope_server.named import Named, dense, dtype_text
-from layerscope_server.transfer import to_device, to_host
 
 _SPACE = "DHWL"
 _NEED_LAYOUT = frozenset({"samples", "channels", "tokens", "size", "pool"})

@@ -12,13 +12,13 @@ from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.passes import Pass
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site, count_params
-from layerscope_server.inputs import Batch
+from layerscope_server.delivery.transfer import finish
+from layerscope_server.inputs.batch import Batch
 from layerscope_server.layout.survey import make_tracker
 from layerscope_server.named import dense, dtype_text
-from layerscope_server.names import Found
+from layerscope_server.naming.nested import Found
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.flops import FlopCounter
-from layerscope_server.transfer import finish
 
 
 def _types(found: Found) -> list[tensor_pb2.TensorType]:

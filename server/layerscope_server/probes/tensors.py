@@ -7,10 +7,10 @@ import torch
 
 from layerscope.wire.dtypes import tensor_type
 from layerscope.wire.frames import result_frames
+from layerscope_server.delivery.transfer import Fetch, to_host
 from layerscope_server.named import Named, dtype_text
 from layerscope_server.probes.base import BaseProbe, result_head
 from layerscope_server.probes.reduction import reduce
-from layerscope_server.transfer import Fetch, to_host
 
 _COPY_BYTES = 16 << 20  # A large tensor leaves its device in pieces, so that the queue's bound holds for it too.
 

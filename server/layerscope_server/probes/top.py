@@ -6,10 +6,10 @@ import numpy as np
 
 from layerscope.errors import InvalidInput
 from layerscope.views.dataset.totals import Arrays
+from layerscope_server.delivery.transfer import to_host
 from layerscope_server.named import Named
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.mergeable import MergeableProbe
-from layerscope_server.transfer import to_host
 
 _DEFAULT_K, _MOST_K = 9, 1000
 

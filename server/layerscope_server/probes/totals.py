@@ -8,10 +8,10 @@ import torch
 from layerscope.errors import InvalidInput
 from layerscope.views.dataset.totals import DEFAULT_BINS, Arrays, cell_count
 from layerscope.wire.dtypes import tensor_type
+from layerscope_server.delivery.transfer import to_host
 from layerscope_server.named import Named, dtype_text
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.mergeable import MergeableProbe
-from layerscope_server.transfer import to_host
 
 _CPU_BLOCK, _DEVICE_BLOCK = 1 << 18, 1 << 24
 _FINEST = 2.0**-48  # Of the greatest magnitude, so that the number of every cell is exact in float64.

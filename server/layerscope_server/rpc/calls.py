@@ -10,7 +10,7 @@ import grpc
 
 from layerscope.errors import Unavailable
 from layerscope.limits import Limits
-from layerscope_server.inbox import Inbox
+from layerscope_server.delivery.inbox import Inbox
 
 
 @dataclass(eq=False, slots=True)

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from layerscope.errors import InvalidInput, Unauthenticated
-from layerscope_server.inbox import Inbox
+from layerscope_server.delivery.inbox import Inbox
 from layerscope_server.rpc.calls import Call, Calls
 from layerscope_server.rpc.servicer import Context
 from layerscope_server.rpc.status import set_status

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from layerscope.addresses import Address
 from layerscope.errors import InvalidInput, Unavailable
-from layerscope_server.catalogue import Catalogue
+from layerscope_server.hosting.catalogue import Catalogue
 from layerscope_server.rpc.address import listen_address
 from layerscope_server.rpc.calls import Call, Calls
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from layerscope.errors import NotFound
 from layerscope.version import VERSION
-from layerscope_server.catalogue import Catalogue
+from layerscope_server.hosting.catalogue import Catalogue
 from layerscope_server.open_inference.infer import infer
 from layerscope_server.open_inference.messages import message
 from layerscope_server.open_inference.metadata import model_metadata

@@ -16,7 +16,7 @@ from layerscope.errors import InvalidInput, Unavailable
 from layerscope.limits import flag
 from layerscope.listening import Listening
 from layerscope.local_tokens import state_folder
-from layerscope_server.catalogue import Catalogue
+from layerscope_server.hosting.catalogue import Catalogue
 from layerscope_server.open_inference import messages
 from layerscope_server.rpc import health, reflection
 from layerscope_server.rpc.access import Access

@@ -10,15 +10,15 @@ from layerscope.errors import InvalidInput
 from layerscope.v1 import evaluate_pb2, watch_pb2
 from layerscope.v1 import service_pb2 as pb
 from layerscope.wire.frames import ACCEPT_PACKED
-from layerscope_server.catalogue import Catalogue
-from layerscope_server.delivery import Cancelled, Outbox
-from layerscope_server.diff import diff_parameters
+from layerscope_server.delivery.inbox import Inbox
+from layerscope_server.delivery.link import adapt_to_link
+from layerscope_server.delivery.outbox import Cancelled, Outbox
+from layerscope_server.diagnose.diff import diff_parameters
 from layerscope_server.evaluation import evaluate
-from layerscope_server.host import server_info
-from layerscope_server.inbox import Inbox
-from layerscope_server.inputs import Blobs
+from layerscope_server.hosting.catalogue import Catalogue
+from layerscope_server.hosting.machine import server_info
+from layerscope_server.inputs.blobs import Blobs
 from layerscope_server.inspection import inspect
-from layerscope_server.link import adapt_to_link
 from layerscope_server.live import watch
 from layerscope_server.plain_calls import predict, summarize
 

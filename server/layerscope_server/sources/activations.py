@@ -11,14 +11,15 @@ from layerscope_server.capture.attention import ATTENTION
 from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site, Tree
-from layerscope_server.inputs import Batch
+from layerscope_server.delivery.transfer import to_host
+from layerscope_server.inputs.batch import Batch
 from layerscope_server.layout.survey import Settler, make_tracker
 from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named, Probe
-from layerscope_server.names import Found, tensor_name
-from layerscope_server.selectors import LayerSelector
+from layerscope_server.naming.names import tensor_name
+from layerscope_server.naming.nested import Found
+from layerscope_server.naming.selectors import LayerSelector
 from layerscope_server.sources.padding import follow_padding
-from layerscope_server.transfer import to_host
 
 Changer = Callable[[Named, Call], torch.Tensor]
 """Sees a tensor before the probes do, and gives the one that they, and the pass, go on with."""

@@ -10,7 +10,7 @@ from layerscope.errors import InvalidInput, ModelError
 from layerscope_models.loaded import Feed
 from layerscope_server.capture.passes import Pass
 from layerscope_server.capture.resident import Resident
-from layerscope_server.inputs import Batch, place
+from layerscope_server.inputs.batch import Batch, place
 from layerscope_server.layout.survey import traits
 
 _SIDES = {1: (1024, 128, 16_000), 2: (224, 32, 28, 64, 96, 128, 256, 299, 384), 3: (32, 16, 64)}

@@ -13,12 +13,12 @@ from layerscope_server.capture.overrides import overriding
 from layerscope_server.capture.passes import Pass, Stop
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Tree
-from layerscope_server.delivery import Outbox
-from layerscope_server.host import takes_every_core
-from layerscope_server.inputs import Batch
+from layerscope_server.delivery.outbox import Outbox
+from layerscope_server.hosting.machine import takes_every_core
+from layerscope_server.inputs.batch import Batch
 from layerscope_server.layout.survey import Settler
 from layerscope_server.named import Named, Probe
-from layerscope_server.selectors import Item, LayerSelector, parse_item
+from layerscope_server.naming.selectors import Item, LayerSelector, parse_item
 from layerscope_server.sources.activations import Activations, Changer
 from layerscope_server.sources.parameters import named_parameter
 from layerscope_server.steering.aliases import Aliases

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from layerscope_models.loaders.hf_halves import Halves, find_halves
 from layerscope_server.capture.hooks import Call
-from layerscope_server.inputs import Batch
+from layerscope_server.inputs.batch import Batch
 
 
 class Masks(NamedTuple):

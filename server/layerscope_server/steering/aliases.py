@@ -11,7 +11,8 @@ import torch
 
 from layerscope.errors import InvalidInput
 from layerscope_server.capture.hooks import Call
-from layerscope_server.names import Found, version
+from layerscope_server.named import version
+from layerscope_server.naming.nested import Found
 
 _KEEP_NO_RESULT = ("setitem", "add", "sub")  # Autograd does not need what these give, so it may be overwritten.
 

@@ -9,9 +9,9 @@ from layerscope.errors import InvalidInput, NotFound
 from layerscope.options import Reduction
 from layerscope.views.text import shape_text
 from layerscope_server.capture.hooks import Call
+from layerscope_server.delivery.transfer import to_device
 from layerscope_server.named import Named
 from layerscope_server.probes.reduction import Reduced, reduce
-from layerscope_server.transfer import to_device
 
 _AXES = {"samples": "N", "channels": "C", "tokens": "T"}
 Picks = list[tuple[int, torch.Tensor]]

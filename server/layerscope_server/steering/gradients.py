@@ -10,7 +10,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from layerscope.errors import ModelError
 from layerscope_server.capture.hooks import Call
 from layerscope_server.named import Named, Probe
-from layerscope_server.selectors import GRAD
+from layerscope_server.naming.selectors import GRAD
 from layerscope_server.steering.aliases import Aliases
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from layerscope.errors import NotFound
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.named import Probe
-from layerscope_server.selectors import GRAD, LayerSelector, parse_item, select_keys
+from layerscope_server.naming.selectors import GRAD, LayerSelector, parse_item, select_keys
 
 Owners = Callable[[], Mapping[str, Site]]
 """Gives the module of each key. It is called only for an item that may mean keys."""

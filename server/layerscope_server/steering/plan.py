@@ -8,9 +8,11 @@ from layerscope.options import Region
 from layerscope.v1 import steering_pb2
 from layerscope.wire.options import decode_options
 from layerscope_server.capture.resident import Resident
-from layerscope_server.inputs import Batch, Blobs, read_batch
+from layerscope_server.inputs.batch import Batch
+from layerscope_server.inputs.blobs import Blobs
+from layerscope_server.inputs.reading import read_batch
+from layerscope_server.naming.selectors import check_selectors
 from layerscope_server.probes.reduction import check_reduction
-from layerscope_server.selectors import check_selectors
 from layerscope_server.steering.edits import Edit
 
 

@@ -7,7 +7,7 @@ import torch
 
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.named import Probe
-from layerscope_server.selectors import GRAD, LayerSelector
+from layerscope_server.naming.selectors import GRAD, LayerSelector
 from layerscope_server.steering.items import Items
 
 

@@ -11,7 +11,7 @@ from layerscope.v1 import steering_pb2
 from layerscope_models.loaded import LoadedModel
 from layerscope_models.prediction import class_scores
 from layerscope_server.capture.hooks import Call
-from layerscope_server.inputs import Batch
+from layerscope_server.inputs.batch import Batch
 from layerscope_server.named import Named
 from layerscope_server.probes.reduction import real_tokens
 from layerscope_server.steering.edits import locate, take

@@ -12,9 +12,9 @@ import torch
 from layerscope.errors import InvalidInput
 from layerscope.views.stats import Stats
 from layerscope.views.subject import DEAD
+from layerscope_server.delivery.transfer import to_host
 from layerscope_server.named import dtype_text
 from layerscope_server.probes.measure import on_device
-from layerscope_server.transfer import to_host
 
 
 def _count_dead(tensor: torch.Tensor, axis: int, *, filters: bool) -> torch.Tensor:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from layerscope_server.delivery.transfer import to_host
 from layerscope_server.probes.measure.scan import Scan, plan
-from layerscope_server.transfer import to_host
 
 Scanner = Callable[[torch.Tensor, torch.dtype, int], Callable[[], Scan]]
 

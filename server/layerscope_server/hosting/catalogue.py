@@ -7,10 +7,10 @@ from layerscope.limits import Limits
 from layerscope.v1 import result_pb2, service_pb2
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import count_params
-from layerscope_server.folders import CheckpointFolders, Folders
+from layerscope_server.hosting.folders import CheckpointFolders, Folders
+from layerscope_server.hosting.residency import Residency, Slot
 from layerscope_server.named import dtype_text
-from layerscope_server.residency import Residency, Slot
-from layerscope_server.selectors import check_selectors, select_sites
+from layerscope_server.naming.selectors import check_selectors, select_sites
 
 
 def describe(resident: Resident) -> result_pb2.Start:

@@ -15,7 +15,7 @@ from layerscope.limits import Limits
 from layerscope_server.capture.attention import ATTENTION
 from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.tree import Site, Tree
-from layerscope_server.names import Keys
+from layerscope_server.naming.names import Keys
 
 LEAVES = "@leaves"
 GRAD = "@grad"

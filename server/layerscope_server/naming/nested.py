@@ -1,4 +1,4 @@
-"""Tensor names, `path[:op][#call][@input][/key…]`, and finding the tensors inside a nested value."""
+"""The tensors inside tuples, lists, dicts and dataclasses, each with the keys that lead to it."""
 
 import copy
 import dataclasses
@@ -7,25 +7,11 @@ from typing import Any
 
 import torch
 
-Keys = tuple[str, ...]
+from layerscope_server.naming.names import Keys, escape
+
 Found = list[tuple[Keys, torch.Tensor]]
 
-_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%:#@/"}
 _MAX_NESTING = 16
-
-
-def escape(text: str) -> str:
-    return text.translate(_ESCAPES)
-
-
-def call_name(module: str, call: int) -> str:
-    return f"{module}#{call}" if call else module
-
-
-def tensor_name(module: str, call: int, is_input: bool, keys: Keys) -> str:
-    """`module` and `keys` are already escaped. The model itself is the module ""."""
-    side = "@input" if is_input else "" if module else "@output"
-    return "/".join((call_name(module, call) + side, *keys))
 
 
 def _items(value: Any) -> Iterable[tuple[Any, Any]]:
@@ -86,8 +72,3 @@ def map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> A
     if type(value) in (tuple, list):
         return type(value)(map_tensors(item, change) for item in value)
     return value
-
-
-def version(tensor: torch.Tensor) -> int:
-    """How often it has been changed in place. Inference tensors keep no count."""
-    return 0 if tensor.is_inference() else tensor._version

@@ -21,9 +21,9 @@ from layerscope_models.config import ModelConfig
 from layerscope_models.devices import choose_device
 from layerscope_models.loaded import LoadedModel
 from layerscope_models.loading import load
-from layerscope_server.admission import Admission
 from layerscope_server.capture.resident import Resident
 from layerscope_server.failures import public_error
+from layerscope_server.hosting.admission import Admission
 
 Check = Callable[[], None]
 

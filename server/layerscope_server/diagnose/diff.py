@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import torch
 
 from layerscope.v1 import result_pb2, service_pb2
-from layerscope_server.catalogue import Catalogue
-from layerscope_server.distance import comparable, distance, type_of
+from layerscope_server.diagnose.distance import comparable, distance, type_of
+from layerscope_server.hosting.catalogue import Catalogue
 from layerscope_server.named import dense
-from layerscope_server.selectors import check_selectors, select_keys
+from layerscope_server.naming.selectors import check_selectors, select_keys
 from layerscope_server.sources.parameters import open_state
 
 

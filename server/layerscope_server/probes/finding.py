@@ -3,7 +3,7 @@
 from google.protobuf.message import Message
 
 from layerscope.wire.frames import result_frames
-from layerscope_server.delivery import Outbox
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.probes.base import result_head
 
 

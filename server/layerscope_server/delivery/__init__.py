@@ -1,0 +1,1 @@
+"""From a tensor on its device to the messages of a call."""

@@ -1,0 +1,1 @@
+"""What a server holds: its models, its folders and their share of memory."""

@@ -1,0 +1,1 @@
+"""From a request's input to the arguments of a call."""
