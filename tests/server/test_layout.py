@@ -112,6 +112,19 @@ def test_a_mixer_keeps_its_channels_while_it_mixes_tokens(serve):
     assert {layout for name, layout in layouts.items() if "mlp_tokens" not in name} == {"NTC"}
 
 
+@pytest.mark.parametrize("tokens", [5, 2, 8], ids=["distinct", "as many as heads", "as many as a head's features"])
+def test_attention_scores_have_heads_for_channels(serve, tokens):
+    def forward(self, x):
+        queries, keys = (self.project(x).unflatten(2, (2, 8)).transpose(1, 2) for _ in range(2))
+        return self.weights(self.queries(queries) @ keys.transpose(2, 3) / 3)
+
+    model = Wired(forward, project=nn.Linear(16, 16), queries=nn.Identity(), weights=nn.Softmax(-1))
+    x = torch.randn(3, tokens, 16)
+    got = serve(model).activations(x, "weights", channels=[1], tokens=[0])
+    assert got.layouts["weights"] == "NCTX"
+    close(got["weights"], hooked(model, x)["weights"][:, 1:, :1])
+
+
 def test_the_shuffled_patches_of_a_masked_autoencoder_are_not_folded(serve):
     from transformers import ViTMAEConfig, ViTMAEModel
 

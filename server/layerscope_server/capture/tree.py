@@ -43,8 +43,9 @@ class Site:
 
     @property
     def type(self) -> str:
-        scripted = isinstance(self.module, torch.jit.ScriptModule) and getattr(self.module, "original_name", "")
-        return self.op or scripted or type(self.module).__name__
+        if isinstance(self.module, torch.jit.ScriptModule):
+            return str(getattr(self.module, "original_name", type(self.module).__name__))
+        return self.op or type(self.module).__name__
 
     @property
     def runs(self) -> bool:

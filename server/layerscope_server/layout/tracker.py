@@ -21,6 +21,7 @@ from layerscope_server.naming.names import Keys, tensor_name
 
 _SPACE = {1: "L", 2: "HW", 3: "DHW"}
 _MOVES_AXES = ("permute", "transpose", "rearrange", "reshape", "view", "einsum", "matmul", "bmm", "flatten", "shuffle")
+_SCORES = "CTX"  # Attention has heads for its channels and queries for its tokens.
 _RECENT_SHAPES = 12
 
 
@@ -70,6 +71,14 @@ def _keeps_axes(call: Call) -> bool:
     return bool(known) and not any(word in call.site.type.lower() for word in _MOVES_AXES)
 
 
+def _gives_scores(call: Call, is_input: bool, tensor: torch.Tensor, near: list[_Seen]) -> bool:
+    """Whether it is a product that sums over the channels, or has come from one by steps that keep the axes."""
+    if not is_input and call.site.op == "matmul" and len(near) == 2:
+        return near[0].layout.axes[-1:] == "C" == near[1].layout.axes[-2:-1]
+    keeps = not is_input and _keeps_axes(call)
+    return any(each.layout.axes[1:] == _SCORES and (keeps or each.tensor is tensor) for each in near)
+
+
 class Tracker:
     """`batch` and `tokens` are the sizes of those axes, if known. `growth`, from a survey, settles the batch."""
 
@@ -92,6 +101,10 @@ class Tracker:
         self._inputs: dict[Call, list[_Seen]] = {}
         self._shapes: dict[Size, dict[int, tuple[int, ...]]] = {}  # The channel axes of each shape, with their strides.
         self._earlier: dict[int, tuple[ref[torch.Tensor], Layout]] = {}  # The tensors that their shape does not tell.
+        self._lengths = {tokens} if tokens else set()
+        self._widths: set[int] = set()
+        """The lengths of the token axes so far, and of the channel axes beside them."""
+        self._maps: set[Size] = set()  # The sides of the feature maps that a module's type vouches for.
         self._space: tuple[int, ...] = ()
         self._grids: dict[int, tuple[int, int]] = {}
 
@@ -102,9 +115,9 @@ class Tracker:
 
     def leave(self, call: Call) -> list[Layout]:
         inputs = self._inputs.pop(call)
-        if call.site.op == ATTENTION:  # Heads are its channels and queries its tokens. No later tensor follows from it.
+        if call.site.op == ATTENTION:  # No later tensor follows from it.
             shape = call.outputs[0][1].shape
-            axes = "NCTX" if shape[0] == self.batch else "BCTX"
+            axes = ("N" if shape[0] == self.batch else "B") + _SCORES
             return [Layout(axes, self._patches(shape, axes))]
         near = inputs if call.leaf else self._latest + inputs
         seen = [self._see(call, False, *each, near) for each in call.outputs]
@@ -136,13 +149,36 @@ class Tracker:
         if found and found.batch is not None and self.batch is None:
             self.batch = shape[found.batch]
         growth = self._growth and self._growth.get(tensor_name(call.site.name, call.number, is_input, keys))
+        if not found and (scores := self._scores(call, is_input, tensor, near, growth or None)):
+            return _Seen(tensor, scores)
         channel = found.channel if found else self._channel(call, is_input, tensor, near)
         axes = self._label(tensor, found, channel, growth or None)
+        if found and axes[2:] == "HW":
+            self._maps.add(shape[2:])
         self._remember(tensor, axes)
         layout = Layout(axes, self._patches(shape, axes), bool(growth and growth.kind == "none"))
         if "C" in axes and shape.count(shape[axes.index("C")]) > 1:
             self._earlier[id(tensor)] = ref(tensor), layout
         return _Seen(tensor, layout)
+
+    def _scores(
+        self, call: Call, is_input: bool, tensor: torch.Tensor, near: list[_Seen], growth: Growth | None
+    ) -> Layout | None:
+        """The layout, if it is batch × heads × queries × keys. It says nothing of other tensors of that shape."""
+        shape, sides = tensor.shape, tensor.shape[2:]
+        if len(sides) != 2 or not self._lengths.issuperset(sides) or sides in self._maps:
+            return None
+        if sides[1] == 1 or not tensor.is_floating_point():
+            return None
+        if not self._widths.isdisjoint((shape[1] * shape[3], shape[2] * shape[3])):  # It may be features in heads.
+            if self._growth is None:
+                return Layout(self._label(tensor, None, None, growth))
+            if not _gives_scores(call, is_input, tensor, near):
+                return None
+        axes = self._label(tensor, None, 1, growth)[0] + _SCORES
+        layout = Layout(axes, self._patches(shape, axes), bool(growth and growth.kind == "none"))
+        self._earlier[id(tensor)] = ref(tensor), layout
+        return layout
 
     def _channel(self, call: Call, is_input: bool, tensor: torch.Tensor, near: list[_Seen]) -> int | None:
         shape, strides = tensor.shape, tensor.stride()
@@ -245,6 +281,9 @@ class Tracker:
             known[axes.index("C")] = tensor.stride()
         if "T" in axes:
             self._tokens = shape[axes.index("T")]
+            if len(axes) == 3 and "C" in axes:
+                self._lengths.add(self._tokens)
+                self._widths.add(shape[axes.index("C")])
         elif "H" in axes and (space := tuple(n for n, a in zip(shape, axes, strict=True) if a in "DHW"))[-2:] != (1, 1):
             self._space = space
             if len(space) == 2:
