@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from layerscope_server.layout.tracker import Layout
+from layerscope_server.layout.axes import Layout
 
 
 @dataclass(slots=True)

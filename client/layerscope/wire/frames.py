@@ -32,10 +32,6 @@ def _data_header(length: int) -> bytes:
     return _header(len(inner) + length) + inner
 
 
-def _pieces(data: memoryview) -> list[memoryview]:
-    return [data[start : start + MESSAGE_BYTES] for start in range(0, len(data), MESSAGE_BYTES)]
-
-
 def part_frame(part: Part) -> bytes:
     body = part.SerializeToString()
     return _header(len(body)) + body
@@ -43,7 +39,8 @@ def part_frame(part: Part) -> bytes:
 
 def result_frames(head: bytes, payload: memoryview) -> Iterator[bytes]:
     """Copies `payload` into frames, the first of which begins with the frame `head`."""
-    for piece in _pieces(payload):
+    for start in range(0, len(payload), MESSAGE_BYTES):
+        piece = payload[start : start + MESSAGE_BYTES]
         yield b"".join((head, _data_header(len(piece)), piece))
         head = b""
     if head:
@@ -51,7 +48,9 @@ def result_frames(head: bytes, payload: memoryview) -> Iterator[bytes]:
 
 
 def upload_messages(data: memoryview) -> Iterator[bytes]:
-    return (b"".join((_header(len(piece)), piece)) for piece in _pieces(data))
+    for start in range(0, len(data), MESSAGE_BYTES):
+        piece = data[start : start + MESSAGE_BYTES]
+        yield b"".join((_header(len(piece)), piece))
 
 
 def _field(message: bytes, at: int, end: int) -> tuple[int, int]:

@@ -82,7 +82,7 @@ class Trace:
         # Calls above it raised, and the model caught that.
         while (call := self.stack.pop()).site is not site:
             pass
-        if any(len(copy) != length for copy, length in call.copied):
+        if call.copied and any(len(copy) != length for copy, length in call.copied):
             raise Interrupt from InvalidInput(
                 f"{call.name} adds to a list or dict that it is given, and an edit or a gradient at its input would "
                 "hide that from its caller; choose the layer that made the input"

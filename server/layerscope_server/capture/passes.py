@@ -18,6 +18,7 @@ from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site
 from layerscope_server.hosting.admission import Grant
 from layerscope_server.named import version
+from layerscope_server.naming.names import call_name
 from layerscope_server.naming.nested import Found, tensors_in_call
 
 _ROWS_IN_ERROR = 12
@@ -44,12 +45,13 @@ class Pass:
     def __init__(self, resident: Resident, check: Callable[[], None]) -> None:
         self.resident = resident
         self.tree = resident.tree
+        self.device = resident.placement[0]
         self.check = check
         self.counts: dict[Any, int] = {}
         """How often each site has been called."""
         self._has_turn = False
         self._largest = 0
-        self._recent: deque[tuple[str, torch.Size]] = deque(maxlen=_ROWS_IN_ERROR + 1)
+        self._recent: deque[tuple[Site, int, torch.Size]] = deque(maxlen=_ROWS_IN_ERROR + 1)
 
     def run(
         self,
@@ -113,7 +115,7 @@ class Pass:
             return nullcontext(Grant(lambda _: None, 0))  # A probing pass, inside one that is already admitted.
         least = self.resident.largest_tensor(elements)
         likely = self._held * (least or elements * _UNKNOWN_GROWTH)
-        return self.resident.admission.admitted(self.resident.placement[0], least, likely, self.check)
+        return self.resident.admission.admitted(self.device, least, likely, self.check)
 
     @contextmanager
     def parked(self) -> Iterator[None]:
@@ -141,7 +143,7 @@ class Pass:
     def leave(self, call: Call) -> None:
         if call.leaf and call.outputs and not call.outputs[0][1].is_nested:
             output = call.outputs[0][1]
-            self._recent.append((call.name, output.shape))
+            self._recent.append((call.site, call.number, output.shape))
             self._largest = max(self._largest, output.numel() * output.itemsize)
         self._observer.leave(call)
 
@@ -176,7 +178,7 @@ class Pass:
         cause = f"{where} on {_describe(call.inputs)}: {' '.join(str(error).split())[:400] or type(error).__name__}"
         if any(tensor.dtype == torch.uint8 for _, tensor in given):
             return InvalidInput(f"{cause}; if the uint8 array holds pixels, pass it as ls.image(array)")
-        rows = [f"{name} {shape_text(shape)}" for name, shape in self._recent]
+        rows = [f"{call_name(site.name, number)} {shape_text(shape)}" for site, number, shape in self._recent]
         if len(rows) > _ROWS_IN_ERROR:
             rows[0] = "…"
         before = f"; before it ran {', '.join(rows)}" if rows else ""

@@ -45,7 +45,7 @@ class Outbox:
         self._closed = False
         self._cancelled = False
         self._error: BaseException | None = None
-        lock = threading.Lock()
+        self._lock = lock = threading.Lock()
         self._readable = threading.Condition(lock)
         self._writable = threading.Condition(lock)
         self._drained = threading.Condition(lock)
@@ -77,7 +77,7 @@ class Outbox:
     def wait_for_room(self) -> None:
         """Call before making a large copy. A source that had to wait goes on when the queue is half empty."""
         if self._bytes >= self._capacity:
-            with self.while_blocked(), self._writable:
+            with self.while_blocked(), self._lock:
                 self._flush()
                 self._writable.wait_for(lambda: self._bytes <= self._capacity // 2 or self._cancelled)
                 self.check()
@@ -93,7 +93,7 @@ class Outbox:
         try:
             yield
         finally:
-            with self._readable:
+            with self._lock:
                 if self._burst == _BURST_BYTES:
                     self._flush()
                 self._burst = None
@@ -113,7 +113,7 @@ class Outbox:
     def put_later(self, entry: bytes | Later, size: int) -> None:
         """`size` is the memory that `entry` holds until it is sent."""
         self.wait_for_room()
-        with self._readable:
+        with self._lock:
             self._entries.append((entry, size + _ENTRY_BYTES))
             self._bytes += size + _ENTRY_BYTES
             if self._worth_waking():
@@ -121,7 +121,7 @@ class Outbox:
 
     def _stand_aside(self) -> None:
         patience = _LINGER_SECONDS + self._since_burst / _BUSY_BYTES_PER_SECOND
-        with self._drained:
+        with self._lock:
             self._burst, self._since_burst = _BURST_BYTES, 0
             self._flush()
             self._drained.wait(patience)
@@ -132,12 +132,12 @@ class Outbox:
 
     def _close(self, error: BaseException | None = None) -> None:
         """The source has ended. `error` is raised to the reader after what is already queued."""
-        with self._readable:
+        with self._lock:
             self._closed, self._error = True, error
             self._readable.notify()
 
     def cancel(self) -> None:
-        with self._readable:
+        with self._lock:
             self._cancelled = True
             self._entries.clear()
             self._readable.notify()
@@ -155,7 +155,7 @@ class Outbox:
                         frames, size = [], 0
                     frames.append(frame)
                     size += len(frame)
-            with self._writable:
+            with self._lock:
                 self._bytes -= sum(held for _, held in entries)
                 if self._bytes <= self._capacity // 2:
                     self._writable.notify()
@@ -167,8 +167,8 @@ class Outbox:
             raise error
 
     def _take(self) -> list[_Entry]:
-        """The entries of the next message. None once the stream is over."""
-        with self._readable:
+        """The entries of the next message. There are none once the stream is over."""
+        with self._lock:
             if not self._entries:
                 self._flushing = False
                 self._drained.notify()

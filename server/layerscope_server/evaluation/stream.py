@@ -22,8 +22,8 @@ from layerscope_server.evaluation.thumbnails import send_thumbnails
 from layerscope_server.hosting.catalogue import Catalogue, describe
 from layerscope_server.inputs.batch import Batch, prompt_parts
 from layerscope_server.inputs.blobs import Blobs
+from layerscope_server.layout.axes import Layout
 from layerscope_server.layout.survey import survey, traits
-from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named, Probe
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.mergeable import JoinedTensorsProbe

@@ -17,7 +17,7 @@ from layerscope_server.explain.slopes import Question, Slopes
 from layerscope_server.hosting.catalogue import Catalogue
 from layerscope_server.inputs.blobs import Blobs
 from layerscope_server.inputs.reading import read_batch
-from layerscope_server.layout.tracker import Layout
+from layerscope_server.layout.axes import Layout
 from layerscope_server.named import Named
 from layerscope_server.naming.selectors import check_selectors
 from layerscope_server.steering.plan import read_plan

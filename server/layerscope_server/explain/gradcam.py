@@ -8,7 +8,7 @@ import torch
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.views.text import shape_text
 from layerscope_server.explain.slopes import Question, Slopes, only
-from layerscope_server.layout.tracker import Layout
+from layerscope_server.layout.axes import Layout
 from layerscope_server.named import Named
 from layerscope_server.steering.plan import Plan
 

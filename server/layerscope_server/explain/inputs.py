@@ -10,7 +10,7 @@ from layerscope.v1 import steering_pb2
 from layerscope.views.text import shape_text
 from layerscope_server.explain.slopes import Question, Slopes, only, widened
 from layerscope_server.inputs.batch import Batch
-from layerscope_server.layout.tracker import Layout
+from layerscope_server.layout.axes import Layout
 from layerscope_server.named import Named
 from layerscope_server.naming.names import tensor_name
 from layerscope_server.naming.nested import map_tensors

@@ -12,7 +12,8 @@ from layerscope_server.capture.hooks import Call
 from layerscope_server.capture.passes import Pass
 from layerscope_server.capture.resident import Resident
 from layerscope_server.inputs.batch import Batch
-from layerscope_server.layout.tracker import Growth, Layout, Tracker
+from layerscope_server.layout.axes import Growth, Layout
+from layerscope_server.layout.tracker import Tracker
 from layerscope_server.layout.traits import Traits, traits_of
 from layerscope_server.naming.names import tensor_name
 from layerscope_server.naming.nested import Found, map_tensors

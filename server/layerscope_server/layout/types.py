@@ -23,6 +23,7 @@ _POOLS = {
     for dims in (1, 2, 3)
 }
 """How many space axes each has."""
+_CHANNELS_FIRST = Anchor(1, 0)
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm)
 _TRANSFORMER_LAYERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
 _OWN_NORMS = (nn.LayerNorm.forward, nn.RMSNorm.forward)
@@ -34,7 +35,7 @@ def is_sequence_first(module: nn.Module) -> bool:
 
 
 def _channels_first(rank: int, space: int) -> Anchor | None:
-    return Anchor(1, 0) if rank == space + 2 else Anchor(0, unbatched=True) if rank == space + 1 else None
+    return _CHANNELS_FIRST if rank == space + 2 else Anchor(0, unbatched=True) if rank == space + 1 else None
 
 
 def _sequence(rank: int, batch_first: bool) -> Anchor | None:
@@ -67,7 +68,7 @@ def anchor(module: nn.Module, shape: Size, keys: Keys, is_input: bool) -> Anchor
         return Anchor(rank - 1) if (module.in_features if is_input else module.out_features) in (shape[-1], 0) else None
     if isinstance(module, _NORMS):
         expected = module.num_channels if isinstance(module, nn.GroupNorm) else module.num_features
-        return Anchor(1, 0) if rank > 1 and shape[1] == expected else None
+        return _CHANNELS_FIRST if rank > 1 and shape[1] == expected else None
     if isinstance(module, nn.Embedding):
         return None if is_input or shape[-1] != module.embedding_dim else Anchor(rank - 1)
     if isinstance(module, nn.MultiheadAttention):

@@ -15,7 +15,7 @@ from layerscope_models.loaded import Feed
 from layerscope_server.capture.hooks import Trace
 from layerscope_server.delivery.transfer import Fetch, to_host
 from layerscope_server.inputs.batch import Batch
-from layerscope_server.layout.tracker import Layout
+from layerscope_server.layout.axes import Layout
 from layerscope_server.layout.types import weight_axes
 from layerscope_server.live.draft import Draft, QuietProbe
 from layerscope_server.live.plan import Plan, Wanted

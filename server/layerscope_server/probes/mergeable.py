@@ -12,7 +12,7 @@ from layerscope.errors import InvalidInput
 from layerscope.v1 import result_pb2
 from layerscope.views.dataset.totals import Arrays
 from layerscope_server.delivery.transfer import to_host
-from layerscope_server.layout.tracker import Layout
+from layerscope_server.layout.axes import Layout
 from layerscope_server.named import Named, dense
 from layerscope_server.probes.base import BaseProbe, Order
 from layerscope_server.probes.reduction import Reduced, reduce

@@ -71,6 +71,8 @@ def reduce(named: Named, options: Reduction, *, need_layout: bool = False) -> Re
     if mask is not None and ("T" not in axes or tensor.shape[axes.index("T")] != mask.shape[1]):
         mask = None
     reduced = Reduced(named.name, tensor, axes, layout.patches if "T" in axes else None, mask)
+    if not options:
+        return reduced
     if mask is not None and "N" not in axes and "pool" in options and (layout.shared or "?" not in axes):
         _repeat_for_each_sample(reduced, len(mask))
     if "samples" in options and ("N" in reduced.axes or not layout.shared):

@@ -13,8 +13,8 @@ from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site, Tree
 from layerscope_server.delivery.transfer import to_host
 from layerscope_server.inputs.batch import Batch
+from layerscope_server.layout.axes import Layout
 from layerscope_server.layout.survey import Settler, make_tracker
-from layerscope_server.layout.tracker import Layout
 from layerscope_server.named import Named, Probe
 from layerscope_server.naming.names import tensor_name
 from layerscope_server.naming.nested import Found

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from layerscope.errors import InvalidInput
-from layerscope_server.layout.tracker import Layout
+from layerscope_server.layout.axes import Layout
 from layerscope_server.named import Named, Probe
 
 

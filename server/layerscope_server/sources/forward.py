@@ -100,7 +100,7 @@ class ForwardSource:
         self._outbox.while_blocked = self._pass.parked
         try:
             with ExitStack() as stack:
-                if takes_every_core(self._resident.placement[0]):
+                if takes_every_core(self._pass.device):
                     stack.enter_context(self._outbox.sharing_cores())
                 then = self._prepare_backward(batch, selectors, stack) if self._gradients else None
                 output = self._pass.run(batch.feed, self, operations=operations, attention=attention, backward=then)

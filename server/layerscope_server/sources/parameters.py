@@ -10,7 +10,7 @@ from layerscope.errors import InvalidInput
 from layerscope.v1 import result_pb2, service_pb2
 from layerscope_server.capture.tree import Site
 from layerscope_server.hosting.catalogue import Catalogue, describe
-from layerscope_server.layout.tracker import Layout
+from layerscope_server.layout.axes import Layout
 from layerscope_server.layout.types import weight_axes
 from layerscope_server.named import Named, Probe
 from layerscope_server.naming.selectors import select_keys
