@@ -58,10 +58,6 @@ def photo() -> np.ndarray:
     return torchvision.models.ResNet50_Weights.DEFAULT.transforms()(Image.fromarray(chelsea()))[None].numpy()
 
 
-def images(count: int, side: int = 224) -> np.ndarray:
-    return np.random.default_rng(count).standard_normal((count, 3, side, side), np.float32)
-
-
 @contextmanager
 def leaf_hooks(model: nn.Module, take: Callable[[str, torch.Tensor], None]) -> Iterator[None]:
     calls: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Calls a peer's client in the peer's own environment, where its pinned libraries cannot clash with ours."""
+"""Calls a client in a process of its own, which may be in an environment with other libraries than ours."""
 
 import hashlib
 import json
@@ -29,7 +29,11 @@ def answer(functions: Mapping[str, Callable]) -> None:
     for line in sys.stdin:
         name, arguments, check = json.loads(line)
         result = functions[name](*arguments)
-        print(json.dumps(digest(result) if check else None), file=replies, flush=True)
+        print(
+            json.dumps(digest(result) if check else result if isinstance(result, float) else None),
+            file=replies,
+            flush=True,
+        )
         del result
 
 
@@ -38,14 +42,17 @@ class Worker:
         self.pid = process.pid
         self._process = process
 
-    def __call__(self, name: str, *arguments: object, check: bool = False) -> dict[str, str] | None:
-        """With `check`, gives the `digest` of the result."""
+    def __call__(self, name: str, *arguments: object, check: bool = False) -> dict[str, str] | float | None:
+        """Gives the result if it is a number, or with `check` its `digest`."""
         print(json.dumps([name, arguments, check]), file=self._process.stdin, flush=True)
         return json.loads(self._process.stdout.readline())
 
 
 @contextmanager
-def worker(peer: str, module: str, *arguments: str) -> Iterator[Worker]:
-    command = [python_of(peer), "-W", "ignore", "-m", module, *arguments]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+def worker(python: str, module: str, *arguments: str, env: Mapping[str, str] | None = None) -> Iterator[Worker]:
+    command, pipes = (
+        [python, "-W", "ignore", "-m", module, *arguments],
+        {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE},
+    )
+    with subprocess.Popen(command, text=True, env={**os.environ, **(env or {})}, **pipes) as process:
         yield Worker(process)

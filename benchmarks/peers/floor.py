@@ -25,9 +25,9 @@ def client(address: str):
 if __name__ == "__main__":
     from functools import cache
 
-    from benchmarks import models
+    from benchmarks import inputs, models
 
-    model, images, payload = models.resnet50(), cache(models.images), cache(lambda size: b"\1" * size)
+    model, images, payload = models.resnet50(), cache(inputs.images), cache(lambda size: b"\1" * size)
     listener = socket.create_server(("127.0.0.1", 0))
     print(f"127.0.0.1:{listener.getsockname()[1]}", flush=True)
     connection, _ = listener.accept()

@@ -10,7 +10,7 @@ import numpy as np
 from mlserver import MLModel, MLServer, ModelSettings, Settings
 from mlserver.types import InferenceResponse, ResponseOutput
 
-from benchmarks import models
+from benchmarks import inputs, models
 from benchmarks.peers.triton_server import free_port
 
 
@@ -55,7 +55,7 @@ def _client(address: str) -> None:
     from benchmarks.worker import answer
 
     channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
-    stub, batches = dataplane_pb2_grpc.GRPCInferenceServiceStub(channel), cache(models.images)
+    stub, batches = dataplane_pb2_grpc.GRPCInferenceServiceStub(channel), cache(inputs.images)
 
     def layers(batch: int) -> dict:
         request = dataplane_pb2.ModelInferRequest(model_name="resnet50")

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 import torchlens
 
-from benchmarks import models
+from benchmarks import inputs, models
 from benchmarks.worker import answer
 
 _model = cache(lambda name: getattr(models, name)())
-_images = cache(lambda count: torch.from_numpy(models.images(count)).to(models.DEVICE))
+_images = cache(lambda count: torch.from_numpy(inputs.images(count)).to(models.DEVICE))
 
 
 @torch.no_grad()

@@ -19,10 +19,10 @@ def _serve() -> None:
     from pytriton.model_config import ModelConfig, Tensor
     from pytriton.triton import Triton, TritonConfig
 
-    from benchmarks import models
+    from benchmarks import inputs, models
 
     model, port = models.resnet50(), free_port()
-    sample = models.hooked_pass(model, models.images(1))
+    sample = models.hooked_pass(model, inputs.images(1))
     config = TritonConfig(
         grpc_address="127.0.0.1", grpc_port=port, allow_http=False, allow_metrics=False, allow_sagemaker=False
     )
@@ -42,7 +42,7 @@ def _serve() -> None:
 def _client(address: str) -> None:
     import tritonclient.grpc as triton
 
-    from benchmarks.models import images
+    from benchmarks.inputs import images
     from benchmarks.worker import answer
 
     client, batches = triton.InferenceServerClient(address), cache(images)

@@ -1,76 +1,87 @@
-"""Every leaf output of ResNet-50, from a server in another process."""
+"""Every leaf output of ResNet-50. Each server and each client has a process of its own."""
 
 import statistics
-import time
-from contextlib import ExitStack
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from typing import NamedTuple
 
-import layerscope as ls
 from benchmarks import models, processes
-from benchmarks.peers import flight, floor, handwritten, triton_server
+from benchmarks.inputs import images
+from benchmarks.peers import floor, triton_server
 from benchmarks.timing import note, race
-from benchmarks.worker import digest, python_of, worker
+from benchmarks.worker import Worker, digest, python_of, worker
 
+_KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(4 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
+# Each peer, with its module and the environment of both its ends.
+_NEAR_PEERS = {
+    "hand-written gRPC": ("handwritten", {}),
+    "the same, with malloc tuned at both ends": ("handwritten", _KEEP_FREED_MEMORY),
+    "Arrow Flight": ("flight", {}),
+}
 _IN_THEIR_OWN_ENVIRONMENT = {"Triton": "triton", "MLServer": "mlserver"}
 
 
-def _first_result(net: ls.Model, x) -> float:
-    time.sleep(0.1)
-    start = time.perf_counter()
-    with net.inspect(x, ls.tensors()) as results:
-        next(results)
-        return time.perf_counter() - start
+class _Ends(NamedTuple):
+    server: processes.Process
+    client: Worker
+
+    def peak(self, bare: float) -> str:
+        client = processes.Process(self.client.pid)
+        self.server.reset_peak()
+        self.client("layers", 8)
+        return f"{self.server.family_megabytes() - bare:,.0f} MB, {client.megabytes():,.0f} MB"
 
 
-def _peak(call, server: processes.Process, client: processes.Process, bare: float) -> str:
-    for process in (server, client):
-        process.reset_peak()
-    before = client.megabytes()
-    call()
-    return f"{server.family_megabytes() - bare:,.0f} MB, {client.megabytes() - before:,.0f} MB"
+@contextmanager
+def _ends(serving: AbstractContextManager, python: str, *client: str, env: dict | None = None) -> Iterator[_Ends]:
+    with serving as server, worker(python, *client, server.address, env=env) as reader:
+        yield _Ends(server, reader)
+
+
+def _near_peer(kind: str, env: dict[str, str]) -> AbstractContextManager[_Ends]:
+    serving = processes.started(f"benchmarks.peers.{kind}", env=env)
+    return _ends(serving, sys.executable, "benchmarks.reader", kind, env=env)
+
+
+def _far_peer(kind: str) -> AbstractContextManager[_Ends]:
+    module, python = f"benchmarks.peers.{kind}_server", python_of(kind)
+    return _ends(processes.started(module, python=python, env=triton_server.ENVIRONMENT), python, module)
 
 
 def run() -> None:
-    with ExitStack() as stack:
-        ours = stack.enter_context(processes.layerscope(models.spec("resnet50")))
-        net = stack.enter_context(ls.connect(ours.address)).model("resnet50")
-        bare = stack.enter_context(processes.started(floor.__name__))
-        raw, local, inputs = floor.client(bare.address), models.resnet50(), {n: models.images(n) for n in (1, 8)}
-        raw(8)
-        bare_memory = bare.megabytes()
-        expected = {n: digest(models.hooked_pass(local, x)) for n, x in inputs.items()}
-        size = sum(value.nbytes for value in models.hooked_pass(local, inputs[1]).values())
+    local = models.resnet50()
+    expected = {batch: digest(models.hooked_pass(local, images(batch))) for batch in (1, 8)}
+    size = sum(value.nbytes for value in models.hooked_pass(local, images(1)).values())
 
-        ends = {"layerscope": (ours, processes.THIS, net.activations)}
-        for name, peer in {"hand-written gRPC": handwritten, "Arrow Flight": flight}.items():
-            server = stack.enter_context(processes.started(peer.__name__))
-            ends[name] = server, processes.THIS, peer.client(server.address)
-        for batch, rounds in ((1, 21), (8, 5)):
-            contenders = {name: partial(call, inputs[batch]) for name, (_, _, call) in ends.items()}
-            assert all(digest(call()) == expected[batch] for call in contenders.values())
-            contenders |= {"floor": partial(raw, batch, batch * size), "bare pass": partial(raw, batch)}
-            medians = race(
-                f"All layers of ResNet-50, batch {batch} ({batch * size / 1e6:,.0f} MB)",
-                contenders,
-                rounds,
-                steady=True,
-            )
-            first = statistics.median(_first_result(net, inputs[batch]) for _ in range(rounds))
-            note(f"first result, {first * 1e3:.1f} ms", f"{first / medians['bare pass']:.0%} of a bare pass")
-        print("Peak memory at batch 8: the server's above a bare pass, and what the call adds to the client's")
-        for name, (server, client, call) in ends.items():
-            note(name, _peak(partial(call, inputs[8]), server, client, bare_memory))
+    def checked(contenders: dict[str, _Ends], batch: int) -> dict:
+        assert all(each.client("layers", batch, check=True) == expected[batch] for each in contenders.values())
+        return {name: partial(each.client, "layers", batch) for name, each in contenders.items()}
+
+    serving = processes.layerscope(models.spec("resnet50"))
+    with _ends(serving, sys.executable, "benchmarks.reader", "layerscope") as ours:
+        with ExitStack() as stack:
+            bare = stack.enter_context(processes.started(floor.__name__))
+            raw = floor.client(bare.address)
+            raw(8)
+            bare_memory = bare.megabytes()
+            peers = {name: stack.enter_context(_near_peer(*how)) for name, how in _NEAR_PEERS.items()}
+            for batch, rounds in ((1, 21), (8, 5)):
+                contenders = checked({"layerscope": ours, **peers}, batch)
+                contenders |= {"floor": partial(raw, batch, batch * size), "bare pass": partial(raw, batch)}
+                title = f"All layers of ResNet-50, batch {batch} ({batch * size / 1e6:,.0f} MB)"
+                medians = race(title, contenders, rounds, steady=True)
+                first = statistics.median(ours.client("first", batch) for _ in range(rounds))
+                note(f"first result, {first * 1e3:.1f} ms", f"{first / medians['bare pass']:.1%} of a bare pass")
+            print("Peak memory at batch 8: the server's above a bare pass, and the client's")
+            for name, ends in {"layerscope": ours, **peers}.items():
+                note(name, ends.peak(bare_memory))
 
         # One at a time, because each holds many GB at batch 8.
-        for name, peer in _IN_THEIR_OWN_ENVIRONMENT.items():
-            module = f"benchmarks.peers.{peer}_server"
-            with (
-                processes.started(module, python=python_of(peer), env=triton_server.ENVIRONMENT) as server,
-                worker(peer, module, server.address) as client,
-            ):
+        for name, kind in _IN_THEIR_OWN_ENVIRONMENT.items():
+            with _far_peer(kind) as peer:
                 for batch, rounds in ((1, 7), (8, 2)):
-                    assert client("layers", batch, check=True) == expected[batch]
-                    theirs = partial(client, "layers", batch)
-                    contenders = {"layerscope": partial(net.activations, inputs[batch]), name: theirs}
-                    race(f"All layers of ResNet-50, batch {batch}", contenders, rounds, warm=False)
-                note("its peak memory, as above", _peak(theirs, server, processes.Process(client.pid), bare_memory))
+                    contenders = checked({"layerscope": ours, name: peer}, batch)
+                    race(f"All layers of ResNet-50, batch {batch}", contenders, rounds, warm=False, steady=batch == 1)
+                note("its peak memory, as above", peer.peak(bare_memory))

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import layerscope as ls
-from benchmarks import models
+from benchmarks import inputs, models
 from benchmarks.timing import note, race
 from layerscope_models.reference import REFERENCES
 
@@ -84,5 +84,5 @@ def run() -> None:
     compare("LeNet, batch 64", REFERENCES["lenet"].build(), torch.randn(64, 1, 32, 32), 100)
     count, side = (64, 224) if models.DEVICE == "cuda" else (16, 64)
     compare(
-        f"ResNet-18, batch {count} at {side} px", models.resnet18(), torch.from_numpy(models.images(count, side)), 7
+        f"ResNet-18, batch {count} at {side} px", models.resnet18(), torch.from_numpy(inputs.images(count, side)), 7
     )

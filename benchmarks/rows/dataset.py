@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import layerscope as ls
-from benchmarks import models, processes
+from benchmarks import inputs, models, processes
 from benchmarks.timing import race
-from benchmarks.worker import worker
+from benchmarks.worker import python_of, worker
 
 SAMPLES, BATCH = 256, 32
 LAYERS = ["layer2", "layer3", "layer4"]
@@ -29,13 +29,13 @@ def pooled(model, x: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def run() -> None:
-    local, x = models.resnet18(), models.images(SAMPLES)
+    local, x = models.resnet18(), inputs.images(SAMPLES)
     batches = np.split(x, SAMPLES // BATCH)
     with (
         processes.layerscope(models.spec("resnet18")) as server,
         ls.connect(server.address) as scope,
         tempfile.TemporaryDirectory() as scratch,
-        worker("torchlens", "benchmarks.peers.torchlens_local") as peer,
+        worker(python_of("torchlens"), "benchmarks.peers.torchlens_local") as peer,
     ):
         net, probe = scope.model("resnet18"), ls.tensors(LAYERS, pool="mean")
 

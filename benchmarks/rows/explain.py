@@ -7,14 +7,14 @@ import torch
 from captum.attr import IntegratedGradients, LayerGradCam, Saliency
 
 import layerscope as ls
-from benchmarks import models, processes
+from benchmarks import inputs, models, processes
 from benchmarks.timing import race
 
 _TARGET, _STEPS = 285, 16
 
 
 def run() -> None:
-    local, x = models.resnet50(), models.images(1)
+    local, x = models.resnet50(), inputs.images(1)
     given = torch.from_numpy(x).to(models.DEVICE).requires_grad_()
     gradcam = LayerGradCam(local, local.get_submodule("layer4"))
     with processes.layerscope(models.spec("resnet50")) as server, ls.connect(server.address) as scope:

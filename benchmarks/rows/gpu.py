@@ -5,7 +5,7 @@ from functools import partial
 from importlib.util import find_spec
 
 import layerscope as ls
-from benchmarks import models, processes
+from benchmarks import inputs, models, processes
 from benchmarks.rows.stats import assert_close, torch_stats
 from benchmarks.timing import race
 
@@ -14,7 +14,7 @@ def run(batch: int = 32, *, device: str = "cuda") -> None:
     if device != models.DEVICE:
         print("\nThe GPU rows are skipped: there is no GPU")
         return
-    local, x = models.resnet50(), models.images(batch)
+    local, x = models.resnet50(), inputs.images(batch)
     with ExitStack() as stack:
         server = stack.enter_context(processes.layerscope(models.spec("resnet50")))
         net = stack.enter_context(ls.connect(server.address)).model("resnet50")

@@ -12,7 +12,7 @@ from PIL import Image
 from torchvision.utils import make_grid
 
 import layerscope as ls
-from benchmarks import models, processes
+from benchmarks import inputs, models, processes
 from benchmarks.timing import note, race
 from layerscope.report import build_report
 
@@ -47,7 +47,7 @@ def _grey(data: bytes) -> np.ndarray:
 
 
 def run() -> None:
-    local, x = models.resnet50(), models.images(1)
+    local, x = models.resnet50(), inputs.images(1)
     with processes.layerscope(models.spec("resnet50")) as server, ls.connect(server.address) as scope:
         net = scope.model("resnet50")
         peers = {

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import layerscope as ls
-from benchmarks import models, processes
+from benchmarks import inputs, models, processes
 from benchmarks.timing import race
 
 
@@ -31,7 +31,7 @@ def assert_close(ours, theirs) -> None:
 def run() -> None:
     specs = models.spec("resnet50"), models.spec("vgg11")
     with processes.layerscope(*specs) as server, ls.connect(server.address) as scope:
-        net, local, x = scope.model("resnet50"), models.resnet50(), models.images(8)
+        net, local, x = scope.model("resnet50"), models.resnet50(), inputs.images(8)
         contenders = {
             "layerscope": partial(net.stats, x),
             "torch in the hook, with histc": partial(models.hooked_pass, local, x, torch_stats),

@@ -6,12 +6,12 @@ import torch
 import torchinfo
 
 import layerscope as ls
-from benchmarks import models, processes
+from benchmarks import inputs, models, processes
 from benchmarks.timing import note, race
 
 
 def run() -> None:
-    local, x = models.deep(), models.images(1)
+    local, x = models.deep(), inputs.images(1)
     theirs = partial(
         torchinfo.summary, local, input_data=torch.from_numpy(x), depth=99, verbose=0, device=models.DEVICE
     )

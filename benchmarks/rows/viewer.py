@@ -9,7 +9,7 @@ from PIL import Image
 from skimage.data import chelsea
 
 import layerscope as ls
-from benchmarks import models, processes
+from benchmarks import inputs, models, processes
 from benchmarks.timing import note, race
 from layerscope.ui import create_app
 from tests.ui import browsing
@@ -59,7 +59,7 @@ def run() -> None:
     if not browsing.CHROMIUM:
         print("\nThe viewer: skipped, since chromium is not on PATH")
         return
-    local, x = models.resnet50(), models.images(1)
+    local, x = models.resnet50(), inputs.images(1)
     with (
         processes.layerscope(models.spec("resnet50"), models.spec("deep"), "--image-size", "224,224") as server,
         ls.connect(server.address) as scope,

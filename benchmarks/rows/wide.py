@@ -17,7 +17,7 @@ from PIL import Image
 from skimage.data import chelsea
 
 import layerscope as ls
-from benchmarks import models, processes
+from benchmarks import inputs, models, processes
 from layerscope.v1 import service_pb2, service_pb2_grpc
 
 _SPECS = {
@@ -48,7 +48,7 @@ def _row(label: str, cells) -> None:
 def _input(name: str, photo: Path, count: int):
     if name == "gpt2":
         return ls.text([_PROMPT] * count)
-    return [photo] * count if name in ("lenet", "vit") else models.images(count)
+    return [photo] * count if name in ("lenet", "vit") else inputs.images(count)
 
 
 def _features(net: ls.Model, x) -> dict:
@@ -75,7 +75,7 @@ def _stub(address: str, token: str, x: np.ndarray):
 
 
 def _interfaces(address: str, token: str, folder: Path) -> None:
-    x, spec = models.images(1), models.spec("convnext")
+    x, spec = inputs.images(1), models.spec("convnext")
     np.save(folder / "x.npy", x)
     command = [sys.executable, "-m", "layerscope", "activations", "convnext", folder / "x.npy", "--server", address]
     with ExitStack() as stack:
