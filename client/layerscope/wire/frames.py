@@ -14,6 +14,7 @@ from layerscope.v1.part_pb2 import Part
 MESSAGE_BYTES = 1 << 20
 ACCEPT_PACKED = ("layerscope-packing", "zstd")
 """The metadata with which a client asks for `Packed` parts."""
+_WIDEST = 16  # Bytes in an element.
 _FIELD_ONE = 0x0A  # Field 1, length-delimited: `InspectResponse.parts`, `Part.data` and `UploadRequest.data` alike.
 
 
@@ -32,6 +33,14 @@ def _data_header(length: int) -> bytes:
     return _header(len(inner) + length) + inner
 
 
+def _pieces(data: memoryview) -> list[memoryview]:
+    """Equal pieces of whole elements, under twice `MESSAGE_BYTES`. A short last one would cost a message too."""
+    if len(data) < 2 * MESSAGE_BYTES:
+        return [data] if data else []
+    step = -(-len(data) // (len(data) // MESSAGE_BYTES * _WIDEST)) * _WIDEST
+    return [data[start : start + step] for start in range(0, len(data), step)]
+
+
 def part_frame(part: Part) -> bytes:
     body = part.SerializeToString()
     return _header(len(body)) + body
@@ -39,8 +48,7 @@ def part_frame(part: Part) -> bytes:
 
 def result_frames(head: bytes, payload: memoryview) -> Iterator[bytes]:
     """Copies `payload` into frames, the first of which begins with the frame `head`."""
-    for start in range(0, len(payload), MESSAGE_BYTES):
-        piece = payload[start : start + MESSAGE_BYTES]
+    for piece in _pieces(payload):
         yield b"".join((head, _data_header(len(piece)), piece))
         head = b""
     if head:
@@ -48,9 +56,7 @@ def result_frames(head: bytes, payload: memoryview) -> Iterator[bytes]:
 
 
 def upload_messages(data: memoryview) -> Iterator[bytes]:
-    for start in range(0, len(data), MESSAGE_BYTES):
-        piece = data[start : start + MESSAGE_BYTES]
-        yield b"".join((_header(len(piece)), piece))
+    return (b"".join((_header(len(piece)), piece)) for piece in _pieces(data))
 
 
 def _field(message: bytes, at: int, end: int) -> tuple[int, int]:

@@ -57,7 +57,7 @@ class Unpacker:
     def unpack(self, packed: Packed) -> memoryview:
         """Raises ValueError if it is malformed."""
         size, width = packed.size, packed.width
-        if width not in _WIDTHS or size % width or not 0 < size <= MESSAGE_BYTES:
+        if width not in _WIDTHS or size % width or not 0 < size <= 2 * MESSAGE_BYTES:
             raise ValueError("packed data has an impossible size")
         if not packed.repeats:
             words = self._expand(packed, size // width)

@@ -16,8 +16,8 @@ Later = Callable[[], Iterable[bytes]]
 _Entry = tuple[bytes | Later, int]
 
 _LINGER_SECONDS = 0.002  # A small result waits for company: a message costs as much as a dozen small layers do.
-_BURST_LINGER_SECONDS = 0.03
-_FIRST_BURST_BYTES, _BURST_BYTES = 256 << 10, 32 << 20
+_BURST_LINGER_SECONDS = 0.1
+_FIRST_BURST_BYTES, _BURST_BYTES = 256 << 10, 44 << 20  # Just under the default capacity.
 _BUSY_BYTES_PER_SECOND = 1e9  # A slower sender is waiting for its link or its reader, and leaves the cores free.
 _ENTRY_BYTES = 512  # Charged for each entry, so that a flood of tiny ones is bounded too.
 _END = part_frame(part_pb2.Part(end=result_pb2.End()))
