@@ -104,6 +104,8 @@ def _streamed(method: Callable[Concatenate[Any, P], Iterator[T]]) -> Callable[Co
 
 
 class AsyncWeights:
+    """`Weights`, with calls that are awaited."""
+
     def __init__(self, sync: Weights) -> None:
         self._sync = sync
 
@@ -114,11 +116,14 @@ class AsyncWeights:
     inspect_parameters = _streamed(Weights.inspect_parameters)
 
     async def diff(self, other: "AsyncWeights", layers: Selector = None, *, timeout: float | None = None) -> Diff:
+        """As `Weights.diff`."""
         second: Any = getattr(other, "_sync", other)
         return await _run(Calls(), lambda: self._sync.diff(second, layers, timeout=timeout))
 
 
 class AsyncModel(AsyncWeights):
+    """`Model`, with calls that are awaited."""
+
     _sync: Model
 
     @property
@@ -174,9 +179,11 @@ class AsyncScope:
     render = _awaited(Scope.render)
 
     async def model(self, name: str, *, timeout: float | None = None) -> AsyncModel:
+        """As `Scope.model`."""
         return AsyncModel(await _run(Calls(), lambda: self._sync.model(name, timeout=timeout)))
 
     def checkpoint(self, path: StrPath) -> AsyncWeights:
+        """As `Scope.checkpoint`."""
         return AsyncWeights(self._sync.checkpoint(path))
 
 

@@ -67,19 +67,23 @@ class Scope:
         return f"<Scope {self.address}>"
 
     def close(self) -> None:
+        """Cancels the calls in progress, and stops an embedded server."""
         self._channel.close()
         if self._on_close:
             self._on_close()
 
     def info(self, *, timeout: float | None = None) -> ServerInfo:
+        """What the server runs on."""
         reply = self._channel.unary("GetServerInfo", pb.GetServerInfoRequest(), pb.GetServerInfoResponse, timeout)
         return decode_listing(ServerInfo, reply)
 
     def models(self, *, timeout: float | None = None) -> list[ModelInfo]:
+        """Every model that the server offers, loaded or not."""
         reply = self._channel.unary("ListModels", pb.ListModelsRequest(), pb.ListModelsResponse, timeout)
         return [decode_listing(ModelInfo, each) for each in reply.models]
 
     def model(self, name: str, *, timeout: float | None = None) -> "Model":
+        """The model of that name. Raises `NotFound`, with the nearest names, if there is none."""
         models = {info.name: info for info in self.models(timeout=timeout)}
         if name not in models:
             raise NotFound.among("model", name, models)
@@ -212,12 +216,15 @@ class Model(Weights):
         return Inspection(self._channel.inspect(_requests.forward(self.name, x, probes, options), timeout))
 
     def activations(self, x: Any, layers: Selector = None, **options: Unpack[_ForTensors]) -> Results[NDArray[Any]]:
+        """The selected tensors of one pass, bit for bit. By default, the output of every leaf."""
         return self._collect("tensors", x, layers, options)
 
     def grids(self, x: Any, layers: Selector = None, **options: Unpack[_ForGrids]) -> Results[Grid]:
+        """A picture of each selected tensor of one pass."""
         return self._collect("grids", x, layers, options)
 
     def stats(self, x: Any, layers: Selector = None, **options: Unpack[_ForStats]) -> Results[Stats]:
+        """The statistics of each selected tensor of one pass."""
         return self._collect("stats", x, layers, options)
 
     def _collect(self, view: str, x: Any, layers: Selector, options: Any) -> Results[Any]:

@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ServerInfo:
+    """The server's versions, and the names of its GPUs."""
+
     version: str
     torch_version: str
     cuda_available: bool
@@ -22,6 +24,8 @@ class ServerInfo:
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """A model's source and state. Most fields are empty until it has been loaded."""
+
     name: str
     spec: str
     weights: str
@@ -39,6 +43,8 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Layer:
+    """One module, or one of its operations. `params` includes its children's."""
+
     name: str
     type: str
     depth: int
@@ -47,6 +53,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class CheckpointInfo:
+    """A file that `Scope.checkpoint` takes, and its size in bytes."""
+
     path: str
     size: int
 

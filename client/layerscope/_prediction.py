@@ -17,6 +17,8 @@ from layerscope.views.text import printable
 
 
 class Class(NamedTuple):
+    """One class of one sample."""
+
     label: str
     probability: float
     id: int
@@ -25,6 +27,8 @@ class Class(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
+    """A model's output and, for a classifier, its probabilities."""
+
     probabilities: NDArray[np.float32] | None = None
     """Samples × classes. None if the model is no classifier."""
     activation: str = ""

@@ -42,6 +42,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Summary:
+    """The modules that ran, with their shapes and costs. `str()` is the table."""
+
     tree: tuple[Row, ...]
     """Every call down to the depth that was asked for, each parent before its children."""
     total_params: int
@@ -62,11 +64,13 @@ class Summary:
         return [row for row, depth in zip(self.tree, following, strict=False) if depth <= row.depth]
 
     def to_depth(self, depth: int | None) -> "Summary":
+        """The same table, down to `depth` only."""
         if depth is not None and depth < 1:
             raise InvalidInput(f"depth={depth} shows nothing; top-level blocks are at depth 1")
         return dataclasses.replace(self, tree=tuple(row for row in self.tree if depth is None or row.depth <= depth))
 
     def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON."""
         return dataclasses.asdict(self)
 
     def save(self, path: StrPath) -> Path:

@@ -27,6 +27,7 @@ class Limits:
     selectors: int = _limit(20_000, "selector items in one call")
     patterns: int = _limit(1_000, "globs, types and depths among the selector items")
     picture_width: int = _limit(6_000, "pixels of picture width", "ask for a narrower one")
+    """The default is also the most that can be drawn."""
     bins: int = _limit(10_000, "histogram bins", "ask for fewer")
     streams: int = _limit(128, "calls in progress", "try again shortly")
     """Health checks do not count."""
@@ -46,10 +47,12 @@ class Limits:
                 raise InvalidInput(f"{flag(each.name)} is {value}; give a number above zero")
 
     def check(self, name: str, amount: int) -> None:
+        """Raises if `amount` is past the limit in the field `name`."""
         if (limit := getattr(self, name)) is not None and amount > limit:
             raise self.exceeded(name, amount, limit)
 
     def exceeded(self, name: str, amount: int, limit: int) -> LimitExceeded:
+        """The error for that, which names the flag."""
         about = next(each.metadata for each in fields(self) if each.name == name)
         return LimitExceeded(
             f"this needs {amount:,} {about['what']}, and the server allows {limit:,}; "

@@ -67,6 +67,8 @@ def _plan(
 def make_catalogue(
     listening: Listening, limits: Limits | None, checkpoints: Sequence[StrPath] = (), datasets: Sequence[StrPath] = ()
 ) -> Catalogue:
+    if not isinstance(limits, Limits | None):
+        raise InvalidInput(f"limits= takes ls.Limits(...), not a {type(limits).__name__}")
     embedded = listening.listen is None
     return Catalogue(
         limits or Limits(),

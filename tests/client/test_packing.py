@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,9 @@ from torch import nn
 import layerscope as ls
 from layerscope._seam import serve as start_server
 from layerscope.v1.part_pb2 import Packed
+from layerscope.wire.frames import result_frames
 from layerscope.wire.packing import Packer, Unpacker
+from layerscope_server.delivery import link
 from tests.oracle import assert_same, hooked
 from tests.toys import Apply
 
@@ -72,6 +75,18 @@ def test_a_slow_link_carries_fewer_bytes_and_the_same_bits(server):
     with relay(address, 40e6) as (slow, sizes), ls.connect(slow) as scope:
         assert_same(scope.model("net").activations(x), expected)
     assert sum(sizes) < 0.7 * sum(value.nbytes for value in expected.values())
+
+
+@pytest.mark.parametrize(("seconds", "packs"), [([4e-4] * 20 + [0.03] + [4e-4] * 20, False), ([8e-3] * 41, True)])
+def test_one_pause_of_a_fast_reader_is_no_slow_link(monkeypatch, seconds, packs):
+    clock = SimpleNamespace(now=0, perf_counter=lambda: clock.now)
+    monkeypatch.setattr(link, "time", clock)
+    sent = list(result_frames(b"", memoryview(bytes(41 << 20))))
+    received = []
+    for message, wait in zip(link.adapt_to_link(sent), seconds, strict=True):
+        received.append(message)
+        clock.now += wait
+    assert (received != sent) == packs
 
 
 @given(

@@ -1,5 +1,6 @@
 import threading
 import time
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torch
 from torch import nn
 
 import layerscope as ls
+from layerscope_server.sources import forward
 from tests.oracle import assert_same, assert_stats, hooked
 from tests.toys import Apply, chain, pictures, small_cnn
 
@@ -28,6 +30,19 @@ def test_results_leave_while_later_layers_still_run(serve):
         assert next(results).name == "first"
         received.set()
         assert next(results).value == 1
+
+
+@pytest.mark.parametrize("crowded", [True, False])
+def test_large_results_leave_during_the_pass_whether_or_not_it_fills_every_core(serve, monkeypatch, crowded):
+    monkeypatch.setattr(forward, "takes_every_core", lambda _: crowded)
+    received = threading.Event()
+    model = nn.Sequential(*[nn.Tanh() for _ in range(30)], Apply(lambda x: x * received.wait(20)))
+    x = torch.randn(MIB // 2 + 3)
+    with serve(model).inspect(x, ls.tensors()) as results:
+        got = {each.name: each.value for each in islice(results, 30)}
+        received.set()
+        got |= results.collect()
+    assert_same(got, hooked(model, x))
 
 
 def test_several_probes_share_one_pass(serve):

@@ -73,6 +73,7 @@ class Steps:
         return next(filter(None, self._steps))
 
     def close(self) -> None:
+        """Stops watching. The training goes on."""
         self._stream.cancel()
 
     def _read(self) -> Iterator[Step | None]:

@@ -129,6 +129,7 @@ class Run:
         return Confusion(classes, [self.class_name(each) for each in classes.tolist()], counts, self.origin.untrained)
 
     def class_name(self, index: int) -> str:
+        """A class's name, or its number if the run has no names for all of them."""
         named = len(self.classes) >= max(self._manifest.classes, index + 1)
         return "(NaN)" if index < 0 else self.classes[index] if named else str(index)
 
@@ -139,6 +140,7 @@ class Run:
         return [(probe, name) for probe, name in pairs if view == "tensors" or view in self._manifest.probes[probe]]
 
     def tensor(self, name: str, *, probe: int | None = None) -> "LazyTensor":
+        """The stored values of one tensor, which are read as they are indexed."""
         return self._reader.column(self._key("tensors", name, probe))
 
     @cached_property

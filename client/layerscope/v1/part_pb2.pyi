@@ -72,7 +72,7 @@ global___Part = Part
 
 @typing.final
 class Packed(google.protobuf.message.Message):
-    """Up to 1 MiB of payload, without loss. It is read as signed little-endian words."""
+    """Up to 2 MiB of payload, without loss. It is read as signed little-endian words."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -36,6 +36,8 @@ class CompareOptions(Reduction, total=False):
 
 @dataclass(frozen=True)
 class Difference:
+    """How one tensor differs between two passes."""
+
     name: str
     status: str
     """equal, close, diverged, non-finite, reshaped, only-first or only-second."""

@@ -20,6 +20,8 @@ from layerscope.why.rows import Rows, shape_of, status_word
 
 @dataclass(frozen=True)
 class Change:
+    """How one entry differs between two state dicts."""
+
     name: str
     status: str
     """unchanged, changed, missing (from the second set), added, reshaped or non-finite."""

@@ -44,6 +44,8 @@ class Explained(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
+    """How much each part of the input counts towards a target."""
+
     method: str
     values: NDArray[np.floating[Any]]
     layout: str

@@ -76,6 +76,7 @@ class NanReport(Finding):
         return [*self.inputs, self.output] if self.output else []
 
     def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON."""
         return {each.name: getattr(self, each.name) for each in fields(self)} | {
             "origin": asdict(self.origin),
             "found": bool(self),

@@ -65,6 +65,7 @@ def zero(layers: Selector, **where: Unpack[Region]) -> Edit:
 
 
 def scale(layers: Selector, factor: float, **where: Unpack[Region]) -> Edit:
+    """Multiplies the selected tensors, or a region of them, by `factor`."""
     if not hasattr(factor, "__float__") or np.ndim(factor) or isinstance(factor, np.complexfloating):
         raise InvalidInput(f"ls.scale takes one real number, not a {type(factor).__name__}")
     return Edit(_edit(layers, where, scale=float(factor)))

@@ -46,9 +46,7 @@ class Blobs:
         dtype, shape = numpy_dtype(dtype_name(message.type.dtype)), tuple(message.type.shape)
         data = self.read(message.blob)
         if math.prod(shape) * dtype.itemsize != len(data) or len(shape) > 32 or math.prod(filter(None, shape)) >= 2**56:
-            raise InvalidInput(
-                f"a {dtype} tensor of shape {shape[:32]} cannot be {len(data)} bytes; send all of it"
-            )
+            raise InvalidInput(f"a {dtype} tensor of shape {shape[:32]} cannot be {len(data)} bytes; send all of it")
         return (data != 0).reshape(shape) if dtype == np.bool_ else np.ndarray(shape, dtype, data)
 
     def photos(self, images: Sequence[tensor_pb2.Image]) -> list[Photo]:
