@@ -25,7 +25,7 @@ def request(blob):
 def read(messages):
     payloads, shapes = {}, {}
     for message in messages:
-        assert message.ByteSize() < 1.1 * 2**20
+        assert message.ByteSize() < 1.51 * 2**20
         for part in message.parts:
             if part.HasField("result"):
                 name = part.result.name

@@ -449,7 +449,7 @@ global___Weights = Weights
 
 @typing.final
 class InspectResponse(google.protobuf.message.Message):
-    """About 1 MiB, and never near the 4 MiB that a default channel takes."""
+    """About 1 MiB: a large payload is cut into equal pieces of under 1.5 MiB."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

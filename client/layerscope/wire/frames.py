@@ -34,10 +34,10 @@ def _data_header(length: int) -> bytes:
 
 
 def _pieces(data: memoryview) -> list[memoryview]:
-    """Equal pieces of whole elements, under twice `MESSAGE_BYTES`. A short last one would cost a message too."""
-    if len(data) < 2 * MESSAGE_BYTES:
+    """Equal pieces of whole elements, as near `MESSAGE_BYTES` as can be. A short last one would cost a message too."""
+    if (count := round(len(data) / MESSAGE_BYTES)) < 2:
         return [data] if data else []
-    step = -(-len(data) // (len(data) // MESSAGE_BYTES * _WIDEST)) * _WIDEST
+    step = -(-len(data) // (count * _WIDEST)) * _WIDEST
     return [data[start : start + step] for start in range(0, len(data), step)]
 
 
