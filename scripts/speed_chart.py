@@ -26,11 +26,11 @@ lines = (DOCS / "performance.md").read_text().splitlines()
 cells = [next(line for line in lines if mark in line).split("|")[-2] for mark in BARS.values()]
 ratios = [float(re.findall(r"[\d.]+", cell)[0]) for cell in cells]
 figure = Figure(figsize=(8, 4), layout="constrained")
-axes = figure.add_subplot(xscale="log", xlim=(0.3, 45), xlabel="times as fast as the peer, on 2 CPU cores")
+axes = figure.add_subplot(xscale="log", xlim=(0.4, 70), xlabel="times as fast as the peer, on 2 CPU cores")
 colours = ["#2166ac" if ratio > 1 else "#b2182b" for ratio in ratios]
 bars = axes.barh(list(BARS), [ratio - 1 for ratio in ratios], left=1, color=colours)
 axes.bar_label(bars, [f"{ratio:g}×" for ratio in ratios], padding=3)
-axes.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
+axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50], ["0.5", "1", "2", "5", "10", "20", "50"])
 axes.axvline(1, color="black", linewidth=0.8)
 axes.invert_yaxis()
 axes.spines[["top", "right"]].set_visible(False)
