@@ -94,7 +94,7 @@ class Outbox:
             yield
         finally:
             with self._lock:
-                if self._burst == _BURST_BYTES:
+                if self._taking_turns:
                     self._flush()
                 self._burst = None
 
@@ -119,12 +119,17 @@ class Outbox:
             if self._worth_waking():
                 self._readable.notify()
 
+    @property
+    def _taking_turns(self) -> bool:
+        """The first large result has left, and the sender now sleeps until a burst is whole."""
+        return self._burst == _BURST_BYTES
+
     def _stand_aside(self) -> None:
         patience = _LINGER_SECONDS + self._since_burst / _BUSY_BYTES_PER_SECOND
         with self._lock:
             self._burst, self._since_burst = _BURST_BYTES, 0
             self._flush()
-            self._drained.wait(patience)
+            self._drained.wait_for(lambda: not self._bytes or self._cancelled, patience)
 
     def _flush(self) -> None:
         self._flushing = True
@@ -142,6 +147,7 @@ class Outbox:
             self._entries.clear()
             self._readable.notify()
             self._writable.notify()
+            self._drained.notify()
 
     def messages(self) -> Iterator[bytes]:
         """Each message as soon as there is one. Small frames that are waiting together share a message."""
@@ -172,7 +178,7 @@ class Outbox:
             if not self._entries:
                 self._flushing = False
                 self._drained.notify()
-            linger = _BURST_LINGER_SECONDS if self._burst == _BURST_BYTES else _LINGER_SECONDS
+            linger = _BURST_LINGER_SECONDS if self._taking_turns else _LINGER_SECONDS
             if not self._readable.wait_for(self._worth_waking, linger):
                 self._flushing = True
                 self._readable.wait_for(self._worth_waking)
@@ -184,5 +190,5 @@ class Outbox:
             return entries
 
     def _worth_waking(self) -> bool:
-        ready = self._flushing or (self._bytes >= MESSAGE_BYTES and self._burst != _BURST_BYTES)
+        ready = self._flushing or (self._bytes >= MESSAGE_BYTES and not self._taking_turns)
         return (ready and bool(self._entries)) or self._closed or self._cancelled
