@@ -74,9 +74,8 @@ def make_panel(subject: Subject, options: GridOptions) -> Panel:
     if form.kind in ("vector", "tokens") and (subject.labels or (form.kind == "vector" and len(values) <= MOST_BARS)):
         top = greatest(values[:, -1], min(4, len(values)))
         bars = [class_label(channel, subject.labels) for channel in form.channels[top]], values[top, -1]
-        return replace(
-            panel, bars=bars, base=middle(values[:, -1]), reach="greatest" + ", last token" * (form.kind == "tokens")
-        )
+        reach = ("last token's " if form.kind == "tokens" else "") + "greatest, from the median"
+        return replace(panel, bars=bars, base=middle(values[:, -1]), reach=reach)
     values = values.T if form.kind in ("vector", "tokens") else values
     longest = 8192 if form.kind == "vector" else 2 * _SIDE
     values = extremes(values, ceil_div(len(values), _SIDE // 2), ceil_div(values.shape[1], longest))[None, None]
