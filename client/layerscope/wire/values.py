@@ -12,8 +12,16 @@ from layerscope.wire.dtypes import dtype_name, tensor_type
 
 _STATS_NUMBERS = ("count", "nan", "inf", "zeros", "min", "max", "mean", "std")
 _GRID_SCALARS = ("format", "style", "width", "height", "tile_width", "tile_height", "columns", "title")
-_GRID_ARRAYS = {"x": int, "y": int, "samples": int, "channels": int, "low": float, "high": float, "dead": bool}
-_GRID_ARRAYS |= {"heights": int}
+_GRID_ARRAYS = {
+    "x": int,
+    "y": int,
+    "samples": int,
+    "channels": int,
+    "low": float,
+    "high": float,
+    "dead": bool,
+    "heights": int,
+}
 
 
 def encode_stats(stats: Stats) -> result_pb2.Stats:

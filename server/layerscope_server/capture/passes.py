@@ -17,7 +17,7 @@ from layerscope_server.capture.operations import Operations
 from layerscope_server.capture.resident import Resident
 from layerscope_server.capture.tree import Site
 from layerscope_server.hosting.admission import Grant
-from layerscope_server.named import version
+from layerscope_server.named import dtype_text, version
 from layerscope_server.naming.names import call_name
 from layerscope_server.naming.nested import Found, tensors_in_call
 
@@ -196,5 +196,5 @@ def _id_ranges(tensors: list[torch.Tensor]) -> dict[tuple[int, int, int], list[i
 
 
 def _describe(found: Found) -> str:
-    shown = [f"{shape_text(t.shape)} {str(t.dtype).removeprefix('torch.')}" for _, t in found[:4] if not t.is_nested]
+    shown = [f"{shape_text(t.shape)} {dtype_text(t.dtype)}" for _, t in found[:4] if not t.is_nested]
     return ", ".join(shown) or "no tensor"

@@ -119,6 +119,15 @@ class Outbox:
             if self._worth_waking():
                 self._readable.notify()
 
+    def put_wait(self, wait: Callable[[], object], size: int = 0) -> None:
+        """An entry that sends nothing. The sender calls `wait` in its turn, and the stream ends if that raises."""
+
+        def no_frames() -> tuple[()]:
+            wait()
+            return ()
+
+        self.put_later(no_frames, size)
+
     @property
     def _taking_turns(self) -> bool:
         """The first large result has left, and the sender now sleeps until a burst is whole."""

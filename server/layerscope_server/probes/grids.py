@@ -32,11 +32,6 @@ _WORTH_COMPILING = 1 << 14  # Values in a layer. A small model is drawn before n
 _PICTURE_BYTES = 256 << 10  # About what a finished picture holds while it waits to be sent.
 
 
-def _nothing_after(work: Future[Any]) -> tuple[()]:
-    work.result()
-    return ()
-
-
 class _Job(NamedTuple):
     """What a hook leaves for another thread. It holds no tensor of the pass."""
 
@@ -65,7 +60,7 @@ class GridsProbe(BaseProbe):
         if self._style in _SHEETS:
             self._panels.append(drawn)
             # Nothing is sent yet, but the tensor counts against the queue until it has been cut down to a panel.
-            outbox.put_later(lambda: _nothing_after(drawn), size)
+            outbox.put_wait(drawn.result, size)
         else:
             name = named.name
             outbox.put_later(lambda: self._frames(name, axes, drawn.result()), size + _PICTURE_BYTES)

@@ -92,8 +92,7 @@ class JoinedTensorsProbe(MergeableProbe):
         padded = self.reduce(named)
         reduced = padded.reduced
         self.sample_axis(reduced, "storing by sample")
-        verify = reduced.verify
-        self.order.outbox.put_later(lambda: _nothing_after(verify), 0)
+        self.order.outbox.put_wait(reduced.verify)
         if padded.masks:
             keys = {"T": "mask", "X": "key_mask"}
             masks = {keys[reduced.axes[axis]]: to_host(mask) for axis, mask in padded.masks.items()}
@@ -115,8 +114,3 @@ def _attention_axes(named: Named) -> str | None:
     if shape[-2:] == lengths and re.fullmatch(r"N[T?][X?]|N[CX?][CT?][TX?]", axes):
         return "NCTX" if len(axes) == 4 else "NTX"
     return None
-
-
-def _nothing_after(verify: Callable[[], None]) -> tuple[()]:
-    verify()
-    return ()
