@@ -19,7 +19,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-for _name in ("SERVER", "TOKEN", "TLS", "CA", "CERT", "KEY"):
+for _name in ("SERVER", "TOKEN", "TLS", "CA", "CERT", "KEY", "SHARED_MEMORY"):
     os.environ.pop(f"LAYERSCOPE_{_name}", None)
 
 

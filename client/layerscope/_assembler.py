@@ -71,6 +71,9 @@ class Assembler:
         """Forgets the prompts so far."""
         self.tokens, self._mask = [], []
 
+    def close(self) -> None:
+        self._joiner.close()
+
     def finish(self) -> None:
         if not self._ended:
             raise cut_short()
@@ -94,6 +97,7 @@ class Assembler:
                 self._mask.append(list(part.prompt.mask))
             case "end":
                 self._ended = True
+                self.close()
             case "batch":
                 return part.batch
             case "step":

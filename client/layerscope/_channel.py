@@ -18,6 +18,7 @@ from layerscope._requests import Outgoing
 from layerscope.errors import Error, InvalidInput, Timeout, Unauthenticated, Unavailable
 from layerscope.limits import flag
 from layerscope.wire.frames import ACCEPT_PACKED
+from layerscope.wire.shared_memory import sharing_metadata
 from layerscope.wire.statuses import OWN_STATUS
 
 M = TypeVar("M", bound=Message)
@@ -90,7 +91,9 @@ class Channel:
         self._methods: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
         self._closed = False
-        self._wishes = () if self._endpoint.address.port is None else (ACCEPT_PACKED,)
+        self._wishes: tuple[tuple[str, str], ...] = () if self._endpoint.address.port is None else (ACCEPT_PACKED,)
+        if self._endpoint.shared_memory and (sharing := sharing_metadata()):
+            self._wishes += (sharing,)
         self._pid = os.getpid()
 
     @property

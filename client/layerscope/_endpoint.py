@@ -25,6 +25,9 @@ class Access(TypedDict, total=False):
     """A client certificate, for a server that requires one."""
     key: StrPath | None
     """Its private key, unless that is in the same file."""
+    shared_memory: bool | None
+    """Whether a server on this machine may pass large results through memory. By default it may on loopback and Unix
+    sockets, unless there are interceptors."""
     options: Mapping[str, int | str] | Sequence[tuple[str, int | str]]
     """gRPC channel options, which win over layerscope's own. This and the next have no variable."""
     interceptors: Sequence[Any]
@@ -41,6 +44,7 @@ class Endpoint:
     cert: bytes | None = field(default=None, repr=False)
     key: bytes | None = field(default=None, repr=False)
     local_file: Path | None = None
+    shared_memory: bool = False
     options: Mapping[str, int | str] = field(default_factory=dict)
     interceptors: Sequence[Any] = ()
 
@@ -62,15 +66,27 @@ def _pem(name: str, given: StrPath | None) -> bytes | None:
     return data
 
 
+def _switch(variable: str) -> bool | None:
+    if (stated := os.environ.get(variable, "")) not in ("", "0", "1"):
+        raise InvalidInput(f"{variable} is not valid; set it to 0 or 1")
+    return stated == "1" if stated else None
+
+
+def wants_shared_memory(is_local: bool, access: Access) -> bool:
+    if (wanted := access.get("shared_memory")) is None:
+        wanted = _switch("LAYERSCOPE_SHARED_MEMORY")
+    if wanted is None:
+        wanted = is_local and not access.get("interceptors")  # They would not see the results.
+    return wanted
+
+
 def _wants_tls(given: Connection, access: Access) -> bool:
     if (tls := access.get("tls")) is not None:
         if given.fingerprint and not tls:
             raise InvalidInput("tls=False cannot check the connection string's fingerprint; leave one of them out")
         return tls
-    if stated := os.environ.get("LAYERSCOPE_TLS"):
-        if stated not in ("0", "1"):
-            raise InvalidInput("LAYERSCOPE_TLS is not valid; set it to 0 or 1")
-        return stated == "1"
+    if (tls := _switch("LAYERSCOPE_TLS")) is not None:
+        return tls
     # Not LAYERSCOPE_CA: someone who has set it for a remote server may still run a plain one here.
     return not given.address.is_local or bool(access.get("ca") or access.get("cert"))
 
@@ -96,6 +112,7 @@ def find_endpoint(text: str | None, access: Access) -> Endpoint:
         cert=cert,
         key=key,
         local_file=token_path(given.address) if given.address.is_local else None,
+        shared_memory=wants_shared_memory(given.address.is_local, access),
         options=dict(access.get("options") or ()),
         interceptors=access.get("interceptors") or (),
     )

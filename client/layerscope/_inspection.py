@@ -39,6 +39,7 @@ class Inspection:
 
     def __exit__(self, *_: object) -> None:
         self._stream.cancel()
+        self._assembler.close()
 
     def __iter__(self) -> Self:
         return self

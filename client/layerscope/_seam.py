@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from layerscope._channel import Channel
 from layerscope._client import Scope
-from layerscope._endpoint import Endpoint
+from layerscope._endpoint import Endpoint, wants_shared_memory
 from layerscope.addresses import parse_address
 from layerscope.errors import InvalidInput, Unavailable
 from layerscope.limits import Limits
@@ -82,5 +82,6 @@ def embedded(
     """
     if "listen" in settings:
         raise InvalidInput("an embedded server is private; to listen, use `layerscope serve` or ls.attach")
+    shared_memory = wants_shared_memory(True, {})
     server = serve(models, listen=None, config=config, checkpoints=checkpoints, **settings)
-    return Scope(Channel(Endpoint(parse_address(server.address))), server.stop)
+    return Scope(Channel(Endpoint(parse_address(server.address), shared_memory=shared_memory)), server.stop)

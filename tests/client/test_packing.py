@@ -1,9 +1,5 @@
 """Packing for slow links, through a real server and a relay that holds its bytes back."""
 
-import socket
-import threading
-import time
-from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,38 +16,10 @@ from layerscope.wire.frames import result_frames
 from layerscope.wire.packing import Packer, Unpacker
 from layerscope_server.delivery import link
 from tests.oracle import assert_same, hooked
+from tests.relay import relay
 from tests.toys import Apply
 
 TOKEN = "a-token-for-the-relay-test"
-
-
-@contextmanager
-def relay(address, bytes_per_second):
-    """An address that leads to `address`, and a list of the sizes of what comes back through it."""
-    sizes = []
-
-    def pump(source, sink, slow):
-        with suppress(OSError):
-            while data := source.recv(1 << 16):
-                sink.sendall(data)
-                if slow:
-                    sizes.append(len(data))
-                    time.sleep(len(data) / bytes_per_second)
-
-    def accept():
-        host, port = address.split(":")
-        with listener.accept()[0] as near, socket.create_connection((host, int(port))) as far:
-            back = threading.Thread(target=pump, args=(far, near, True))
-            back.start()
-            pump(near, far, False)
-            far.shutdown(socket.SHUT_RDWR)
-            back.join()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=accept, daemon=True)
-        thread.start()
-        yield f"127.0.0.1:{listener.getsockname()[1]}", sizes
-        thread.join(10)
 
 
 @pytest.fixture
@@ -72,7 +40,7 @@ def test_a_slow_link_carries_fewer_bytes_and_the_same_bits(server):
     x = torch.randn(300_001) * 9
     x[:3] = torch.tensor([-0.0, torch.nan, -torch.inf])
     expected = hooked(model, x)
-    with relay(address, 40e6) as (slow, sizes), ls.connect(slow) as scope:
+    with relay(address, 40e6) as (slow, sizes), ls.connect(slow, shared_memory=False) as scope:
         assert_same(scope.model("net").activations(x), expected)
     assert sum(sizes) < 0.7 * sum(value.nbytes for value in expected.values())
 

@@ -15,6 +15,11 @@ from tests.toys import Apply, chain, pictures, small_cnn
 MIB = 2**20
 
 
+@pytest.fixture(autouse=True, params=["shared memory", "gRPC alone"])
+def _either_way(request, monkeypatch):
+    monkeypatch.setenv("LAYERSCOPE_SHARED_MEMORY", str(int(request.param == "shared memory")))
+
+
 def settled(read):
     """The value of `read()` once it has stopped changing."""
     value = None

@@ -44,6 +44,7 @@ class Link:
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._stream: Stream | None = None
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+        self._assembler = Assembler()
         self._flying: deque[Parcel] = deque()
 
     def __enter__(self) -> Self:
@@ -63,6 +64,7 @@ class Link:
         if self._stream is not None:
             self._stream.cancel()
             self._requests.put(None)
+            self._assembler.close()
             self._stream = None
 
     def answers(self, parcels: Iterator[Parcel]) -> Iterator[Answer]:

@@ -27,7 +27,7 @@ from layerscope.v1 import result_pb2 as layerscope_dot_v1_dot_result__pb2
 from layerscope.v1 import watch_pb2 as layerscope_dot_v1_dot_watch__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18layerscope/v1/part.proto\x12\rlayerscope.v1\x1a\x1clayerscope/v1/evaluate.proto\x1a\x1alayerscope/v1/result.proto\x1a\x19layerscope/v1/watch.proto\"\xb7\x02\n\x04Part\x12\x0e\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x12\'\n\x06result\x18\x02 \x01(\x0b\x32\x15.layerscope.v1.ResultH\x00\x12%\n\x05start\x18\x03 \x01(\x0b\x32\x14.layerscope.v1.StartH\x00\x12\'\n\x06prompt\x18\x04 \x01(\x0b\x32\x15.layerscope.v1.PromptH\x00\x12!\n\x03\x65nd\x18\x05 \x01(\x0b\x32\x12.layerscope.v1.EndH\x00\x12)\n\x05\x62\x61tch\x18\x06 \x01(\x0b\x32\x18.layerscope.v1.BatchMarkH\x00\x12\'\n\x04step\x18\x07 \x01(\x0b\x32\x17.layerscope.v1.StepMarkH\x00\x12\'\n\x06packed\x18\x08 \x01(\x0b\x32\x15.layerscope.v1.PackedH\x00\x42\x06\n\x04kind\"j\n\x06Packed\x12\x0c\n\x04size\x18\x01 \x01(\r\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0f\n\x07repeats\x18\x03 \x01(\r\x12\x11\n\trectified\x18\x04 \x01(\x08\x12\x0f\n\x07present\x18\x05 \x01(\x0c\x12\x0e\n\x06planes\x18\x06 \x03(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18layerscope/v1/part.proto\x12\rlayerscope.v1\x1a\x1clayerscope/v1/evaluate.proto\x1a\x1alayerscope/v1/result.proto\x1a\x19layerscope/v1/watch.proto\"\x96\x03\n\x04Part\x12\x0e\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x12\'\n\x06result\x18\x02 \x01(\x0b\x32\x15.layerscope.v1.ResultH\x00\x12%\n\x05start\x18\x03 \x01(\x0b\x32\x14.layerscope.v1.StartH\x00\x12\'\n\x06prompt\x18\x04 \x01(\x0b\x32\x15.layerscope.v1.PromptH\x00\x12!\n\x03\x65nd\x18\x05 \x01(\x0b\x32\x12.layerscope.v1.EndH\x00\x12)\n\x05\x62\x61tch\x18\x06 \x01(\x0b\x32\x18.layerscope.v1.BatchMarkH\x00\x12\'\n\x04step\x18\x07 \x01(\x0b\x32\x17.layerscope.v1.StepMarkH\x00\x12\'\n\x06packed\x18\x08 \x01(\x0b\x32\x15.layerscope.v1.PackedH\x00\x12\x34\n\rshared_memory\x18\t \x01(\x0b\x32\x1b.layerscope.v1.SharedMemoryH\x00\x12\'\n\x06shared\x18\n \x01(\x0b\x32\x15.layerscope.v1.SharedH\x00\x42\x06\n\x04kind\"j\n\x06Packed\x12\x0c\n\x04size\x18\x01 \x01(\r\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0f\n\x07repeats\x18\x03 \x01(\r\x12\x11\n\trectified\x18\x04 \x01(\x08\x12\x0f\n\x07present\x18\x05 \x01(\x0c\x12\x0e\n\x06planes\x18\x06 \x03(\x0c\"O\n\x0cSharedMemory\x12\x0f\n\x07process\x18\x01 \x01(\r\x12\x12\n\ndescriptor\x18\x02 \x01(\r\x12\n\n\x02id\x18\x03 \x01(\x06\x12\x0e\n\x06ticket\x18\x04 \x01(\x04\"6\n\x06Shared\x12\x0e\n\x06offset\x18\x01 \x01(\r\x12\x0c\n\x04size\x18\x02 \x01(\r\x12\x0e\n\x06serial\x18\x03 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,7 +35,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'layerscope.v1.part_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PART']._serialized_start=129
-  _globals['_PART']._serialized_end=440
-  _globals['_PACKED']._serialized_start=442
-  _globals['_PACKED']._serialized_end=548
+  _globals['_PART']._serialized_end=535
+  _globals['_PACKED']._serialized_start=537
+  _globals['_PACKED']._serialized_end=643
+  _globals['_SHAREDMEMORY']._serialized_start=645
+  _globals['_SHAREDMEMORY']._serialized_end=724
+  _globals['_SHARED']._serialized_start=726
+  _globals['_SHARED']._serialized_end=780
 # @@protoc_insertion_point(module_scope)

@@ -34,6 +34,8 @@ class Part(google.protobuf.message.Message):
     BATCH_FIELD_NUMBER: builtins.int
     STEP_FIELD_NUMBER: builtins.int
     PACKED_FIELD_NUMBER: builtins.int
+    SHARED_MEMORY_FIELD_NUMBER: builtins.int
+    SHARED_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     """The next bytes of the latest result's payload, until there are Result.size of them."""
     @property
@@ -52,6 +54,14 @@ class Part(google.protobuf.message.Message):
     def packed(self) -> global___Packed:
         """In place of `data`, on a slow link. Only if the call has the metadata `layerscope-packing: zstd`."""
 
+    @property
+    def shared_memory(self) -> global___SharedMemory:
+        """An offer, at most once and anywhere before the end. Only if the call has the metadata `layerscope-memory`."""
+
+    @property
+    def shared(self) -> global___Shared:
+        """In place of `data`. Only after the client has accepted the offer."""
+
     def __init__(
         self,
         *,
@@ -63,10 +73,12 @@ class Part(google.protobuf.message.Message):
         batch: layerscope.v1.evaluate_pb2.BatchMark | None = ...,
         step: layerscope.v1.watch_pb2.StepMark | None = ...,
         packed: global___Packed | None = ...,
+        shared_memory: global___SharedMemory | None = ...,
+        shared: global___Shared | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch", b"batch", "data", b"data", "end", b"end", "kind", b"kind", "packed", b"packed", "prompt", b"prompt", "result", b"result", "start", b"start", "step", b"step"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch", b"batch", "data", b"data", "end", b"end", "kind", b"kind", "packed", b"packed", "prompt", b"prompt", "result", b"result", "start", b"start", "step", b"step"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["data", "result", "start", "prompt", "end", "batch", "step", "packed"] | None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch", "data", b"data", "end", b"end", "kind", b"kind", "packed", b"packed", "prompt", b"prompt", "result", b"result", "shared", b"shared", "shared_memory", b"shared_memory", "start", b"start", "step", b"step"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch", "data", b"data", "end", b"end", "kind", b"kind", "packed", b"packed", "prompt", b"prompt", "result", b"result", "shared", b"shared", "shared_memory", b"shared_memory", "start", b"start", "step", b"step"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["data", "result", "start", "prompt", "end", "batch", "step", "packed", "shared_memory", "shared"] | None: ...
 
 global___Part = Part
 
@@ -111,3 +123,65 @@ class Packed(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["planes", b"planes", "present", b"present", "rectified", b"rectified", "repeats", b"repeats", "size", b"size", "width", b"width"]) -> None: ...
 
 global___Packed = Packed
+
+@typing.final
+class SharedMemory(google.protobuf.message.Message):
+    """A file in the memory of a server on Linux, through which large payloads reach a client on the same machine.
+    A client that cannot open it does nothing, and goes on getting `data`.
+
+    To ask for it, set `layerscope-memory` to the SHA-256, in lower-case hex, of three things with spaces between them:
+    the id in `/proc/sys/kernel/random/boot_id`, the inode number of `/proc/self/ns/pid`, and the effective user id.
+    A server makes an offer only if its own are the same.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PROCESS_FIELD_NUMBER: builtins.int
+    DESCRIPTOR_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    TICKET_FIELD_NUMBER: builtins.int
+    process: builtins.int
+    """It is `/proc/PROCESS/fd/DESCRIPTOR`, but only if that link reads `/memfd:layerscope-ID (deleted)`, with the id
+    as 16 lower-case hex digits. Check that before you open it.
+    """
+    descriptor: builtins.int
+    id: builtins.int
+    ticket: builtins.int
+    """To accept, map the file and store this in its first word. A word is 8 bytes, and is stored in one step."""
+    def __init__(
+        self,
+        *,
+        process: builtins.int = ...,
+        descriptor: builtins.int = ...,
+        id: builtins.int = ...,
+        ticket: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["descriptor", b"descriptor", "id", b"id", "process", b"process", "ticket", b"ticket"]) -> None: ...
+
+global___SharedMemory = SharedMemory
+
+@typing.final
+class Shared(google.protobuf.message.Message):
+    """The next bytes of the payload, in the shared memory."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OFFSET_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    SERIAL_FIELD_NUMBER: builtins.int
+    offset: builtins.int
+    size: builtins.int
+    serial: builtins.int
+    """The word before `offset` holds this. Copy the bytes, check that it still does, and then store 0 there, after
+    which the server may overwrite them.
+    """
+    def __init__(
+        self,
+        *,
+        offset: builtins.int = ...,
+        size: builtins.int = ...,
+        serial: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["offset", b"offset", "serial", b"serial", "size", b"size"]) -> None: ...
+
+global___Shared = Shared

@@ -33,7 +33,7 @@ def _data_header(length: int) -> bytes:
     return _header(len(inner) + length) + inner
 
 
-def _pieces(data: memoryview) -> list[memoryview]:
+def pieces(data: memoryview) -> list[memoryview]:
     """Equal pieces of whole elements, as near `MESSAGE_BYTES` as can be. A short last one would cost a message too."""
     if (count := round(len(data) / MESSAGE_BYTES)) < 2:
         return [data] if data else []
@@ -46,17 +46,21 @@ def part_frame(part: Part) -> bytes:
     return _header(len(body)) + body
 
 
+def data_frame(head: bytes, piece: memoryview) -> bytes:
+    return b"".join((head, _data_header(len(piece)), piece))
+
+
 def result_frames(head: bytes, payload: memoryview) -> Iterator[bytes]:
     """Copies `payload` into frames, the first of which begins with the frame `head`."""
-    for piece in _pieces(payload):
-        yield b"".join((head, _data_header(len(piece)), piece))
+    for piece in pieces(payload):
+        yield data_frame(head, piece)
         head = b""
     if head:
         yield head
 
 
 def upload_messages(data: memoryview) -> Iterator[bytes]:
-    return (b"".join((_header(len(piece)), piece)) for piece in _pieces(data))
+    return (b"".join((_header(len(piece)), piece)) for piece in pieces(data))
 
 
 def _field(message: bytes, at: int, end: int) -> tuple[int, int]:

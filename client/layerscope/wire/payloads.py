@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from layerscope.v1.part_pb2 import Part
 from layerscope.v1.result_pb2 import Result
 from layerscope.wire.frames import read_parts
+from layerscope.wire.shared_memory import SharedReader
 
 if TYPE_CHECKING:
     from layerscope.wire.packing import Unpacker
@@ -26,6 +27,7 @@ class Joiner:
         self._allocate = allocate
         self._open: Whole | None = None
         self._unfilled = _NOTHING
+        self._shared = SharedReader()
 
     @cached_property
     def _unpacker(self) -> "Unpacker":
@@ -40,6 +42,10 @@ class Joiner:
                 self._fill(part)
             elif (kind := part.WhichOneof("kind")) == "packed":
                 self._fill(self._unpacker.unpack(part.packed))
+            elif kind == "shared":
+                self._shared.read(part.shared, self._advance(part.shared.size))
+            elif kind == "shared_memory":
+                self._shared.accept(part.shared_memory)
             elif self._open:
                 raise ValueError(f"{self._open[0].name!r} is incomplete")
             elif kind == "result":
@@ -51,8 +57,16 @@ class Joiner:
                 whole, self._open, self._unfilled = self._open, None, _NOTHING
                 yield whole
 
+    def close(self) -> None:
+        """Lets go of any memory that the server has shared."""
+        self._shared.close()
+
     def _fill(self, data: memoryview) -> None:
-        if len(data) > len(self._unfilled):
+        self._advance(len(data))[:] = data
+
+    def _advance(self, size: int) -> memoryview:
+        """Where the next bytes go."""
+        if size > len(self._unfilled):
             raise ValueError("data runs past the end of its result")
-        self._unfilled[: len(data)] = data
-        self._unfilled = self._unfilled[len(data) :]
+        place, self._unfilled = self._unfilled[:size], self._unfilled[size:]
+        return place

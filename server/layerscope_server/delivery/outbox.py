@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from layerscope.errors import Unavailable
 from layerscope.v1 import part_pb2, result_pb2
-from layerscope.wire.frames import MESSAGE_BYTES, part_frame
+from layerscope.wire.frames import MESSAGE_BYTES, part_frame, result_frames
+from layerscope_server.delivery.shared_memory import FLUSH, Loan
 from layerscope_server.failures import public_error
 
 Later = Callable[[], Iterable[bytes]]
@@ -31,10 +32,11 @@ class Cancelled(Unavailable):
 
 
 class Outbox:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, loan: Loan | None = None) -> None:
         self.while_blocked: Callable[[], AbstractContextManager[None]] = nullcontext
         """Entered while the source waits for room, so that it can let go of what others need."""
         self._capacity = capacity
+        self._loan = loan
         self._entries: deque[_Entry] = deque()
         self._bytes = 0
         self._flushing = False
@@ -98,8 +100,15 @@ class Outbox:
                     self._flush()
                 self._burst = None
 
+    def cut(self, head: bytes, payload: memoryview) -> Iterator[bytes]:
+        """Copies a result into frames for this outbox, or into the memory that its reader shares."""
+        return self._loan.frames(head, payload) if self._loan else result_frames(head, payload)
+
     def put(self, frames: Iterable[bytes]) -> None:
         for frame in frames:
+            if frame == FLUSH:
+                self._hurry()
+                continue
             self.put_later(frame, len(frame))
             self._since_burst += len(frame)
             if self._burst and self._since_burst >= _BURST_BYTES:
@@ -133,6 +142,13 @@ class Outbox:
         """The first large result has left, and the sender now sleeps until a burst is whole."""
         return self._burst == _BURST_BYTES
 
+    def _hurry(self) -> None:
+        if self._burst:
+            self._stand_aside()
+        else:
+            with self._lock:
+                self._flush()
+
     def _stand_aside(self) -> None:
         patience = _LINGER_SECONDS + self._since_burst / _BUSY_BYTES_PER_SECOND
         with self._lock:
@@ -165,7 +181,7 @@ class Outbox:
             size = 0
             for entry, _ in entries:
                 for frame in (entry,) if isinstance(entry, bytes) else entry():
-                    if frames and size + len(frame) > MESSAGE_BYTES:
+                    if size and (frame == FLUSH or size + len(frame) > MESSAGE_BYTES):
                         yield b"".join(frames)
                         frames, size = [], 0
                     frames.append(frame)
@@ -174,7 +190,7 @@ class Outbox:
                 self._bytes -= sum(held for _, held in entries)
                 if self._bytes <= self._capacity // 2:
                     self._writable.notify()
-            if frames:
+            if size:
                 yield b"".join(frames)
         self.check()
         if self._error:

@@ -6,7 +6,7 @@ from typing import Any
 
 from layerscope.limits import Limits
 from layerscope.v1 import part_pb2, result_pb2
-from layerscope.wire.frames import part_frame, result_frames
+from layerscope.wire.frames import part_frame
 from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.naming.selectors import LEAVES
 
@@ -33,7 +33,7 @@ class Order:
     untrained: bool
 
     def frames(self, name: str, layout: str = "", payload: memoryview = _NO_PAYLOAD, **value: Any) -> Iterator[bytes]:
-        return result_frames(result_head(name, self.index, layout, len(payload), **value), payload)
+        return self.outbox.cut(result_head(name, self.index, layout, len(payload), **value), payload)
 
 
 class BaseProbe:

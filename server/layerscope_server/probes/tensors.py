@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 import torch
 
 from layerscope.wire.dtypes import tensor_type
-from layerscope.wire.frames import result_frames
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.delivery.transfer import Fetch, to_host
 from layerscope_server.named import Named, dtype_text
 from layerscope_server.probes.base import BaseProbe, result_head
@@ -39,16 +39,16 @@ class TensorsProbe(BaseProbe):
         tensor, outbox = reduced.tensor, self.order.outbox
         head = _head(named.name, self.order.index, reduced.axes, tensor.dtype, tensor.shape)
         if tensor.is_cpu:
-            # Cutting it into frames is also the copy that keeps it from a later in-place operation.
+            # Cutting it is also the copy that keeps it from a later in-place operation.
             reduced.verify()
-            outbox.put(result_frames(head, host_bytes(tensor)))
+            outbox.put(outbox.cut(head, host_bytes(tensor)))
             return
         for piece in as_bytes(tensor).split(_COPY_BYTES):
             outbox.wait_for_room()
-            outbox.put_later(partial(_frames, head, to_host(piece), reduced.verify), len(piece))
+            outbox.put_later(partial(_frames, outbox, head, to_host(piece), reduced.verify), len(piece))
             head = b""
 
 
-def _frames(head: bytes, fetch: Fetch, verify: Callable[[], None]) -> Iterator[bytes]:
+def _frames(outbox: Outbox, head: bytes, fetch: Fetch, verify: Callable[[], None]) -> Iterator[bytes]:
     verify()
-    return result_frames(head, fetch().numpy().data)
+    return outbox.cut(head, fetch().numpy().data)

@@ -16,6 +16,7 @@ from layerscope.errors import InvalidInput, Unavailable
 from layerscope.limits import flag
 from layerscope.listening import Listening
 from layerscope.local_tokens import state_folder
+from layerscope_server.delivery.shared_memory import Rings
 from layerscope_server.hosting.catalogue import Catalogue
 from layerscope_server.open_inference import messages
 from layerscope_server.rpc import health, reflection
@@ -66,6 +67,7 @@ class Server:
         if listen is None:
             listen = f"unix:{stack.enter_context(tempfile.TemporaryDirectory(prefix='layerscope-'))}/socket"
         observers = stack.enter_context(ExitStack())  # Closed after the pools, so that the last calls are seen.
+        rings = stack.enter_context(closing(Rings()))
         # Threads are made on demand. A stream holds one of each pool for as long as its reader takes.
         threads = self.catalogue.limits.streams + _SPARE_THREADS
         workers = stack.enter_context(ThreadPoolExecutor(threads, "layerscope-source"))
@@ -74,7 +76,7 @@ class Server:
         self._grpc = grpc.server(senders, options=_OPTIONS + grpc_settings.server_options())
         self._access = access = Access(self._grpc, listening, listen_address(listen))
         self.address = str(access.address)
-        self._add_services(Gate(access.admits, self._calls, self._ended), Servicer(self.catalogue, workers))
+        self._add_services(Gate(access.admits, self._calls, self._ended), Servicer(self.catalogue, workers, rings))
         # At once, since gRPC keeps the port of a server that is dropped before it has started.
         self._grpc.start()
         stack.callback(lambda: self._grpc.stop(None).wait())

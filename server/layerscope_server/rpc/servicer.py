@@ -13,6 +13,7 @@ from layerscope.wire.frames import ACCEPT_PACKED
 from layerscope_server.delivery.inbox import Inbox
 from layerscope_server.delivery.link import adapt_to_link
 from layerscope_server.delivery.outbox import Cancelled, Outbox
+from layerscope_server.delivery.shared_memory import Rings
 from layerscope_server.diagnose.diff import diff_parameters
 from layerscope_server.evaluation import evaluate
 from layerscope_server.hosting.catalogue import Catalogue
@@ -41,9 +42,10 @@ def _for_link(messages: Iterator[bytes], context: Context) -> Iterator[bytes]:
 class Servicer:
     """Methods are named as in the contract. Those that carry results yield messages that are already serialised."""
 
-    def __init__(self, catalogue: Catalogue, workers: Executor) -> None:
+    def __init__(self, catalogue: Catalogue, workers: Executor, rings: Rings) -> None:
         self._catalogue = catalogue
         self._workers = workers
+        self._rings = rings
 
     def GetServerInfo(self, request: pb.GetServerInfoRequest, context: Context) -> pb.GetServerInfoResponse:
         return server_info()
@@ -95,11 +97,12 @@ class Servicer:
 
     def _stream(self, source: Callable[[Outbox], None], context: Context) -> Iterator[bytes]:
         """Runs `source` on a worker, and yields its messages meanwhile."""
-        outbox = Outbox(self._catalogue.limits.queue_bytes)
-        if not context.add_callback(outbox.cancel):
-            return
-        self._workers.submit(outbox.fill, source)
-        try:
-            yield from outbox.messages()
-        finally:
-            outbox.cancel()
+        with self._rings.lend(context.invocation_metadata()) as loan:
+            outbox = Outbox(self._catalogue.limits.queue_bytes, loan)
+            if not context.add_callback(outbox.cancel):
+                return
+            self._workers.submit(outbox.fill, source)
+            try:
+                yield from outbox.messages()
+            finally:
+                outbox.cancel()
