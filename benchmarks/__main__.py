@@ -18,5 +18,7 @@ if unknown := set(chosen) - set(names):
 
 libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "grpcio", "numpy"))
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, {libraries}")
+# The figures are those of a client on another machine, except where a row says "shared memory".
+os.environ["LAYERSCOPE_SHARED_MEMORY"] = "0"
 for name in chosen:
     import_module(f"benchmarks.rows.{name}").run()

@@ -12,6 +12,11 @@ def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
 
 
+def _ratio(theirs: list[float], ours: list[float]) -> str:
+    ratios = [one / mine for one, mine in zip(theirs, ours, strict=True)]
+    return f"{statistics.median(ratios):7.2f}× ours ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
 def race(
     title: str,
     contenders: Mapping[str, Callable[[], Any]],
@@ -20,8 +25,9 @@ def race(
     repeat: int = 1,
     warm: bool = True,
     steady: bool = False,
+    ours: int = 1,
 ) -> dict[str, float]:
-    """Prints and returns each contender's median. The ratios are to the first, round by round.
+    """Prints and returns each contender's median. The ratios are to each of the first `ours`, round by round.
 
     With `steady`, each timed call follows an untimed one. A virtual machine may take back memory that lay idle during
     the others' turns, and that would be charged to whichever contender holds most.
@@ -39,13 +45,10 @@ def race(
                 times[name].append((time.perf_counter() - start) / repeat)
             del result
     print(f"\n{title}")
-    ours = next(iter(times.values()))
-    for name, seconds in times.items():
-        ratios = [theirs / mine for theirs, mine in zip(seconds, ours, strict=True)]
-        spread = f"{statistics.median(ratios):7.2f}× ours ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(
-            f"  {name:<44}{_milliseconds(statistics.median(seconds)):>8} ms" + (spread if seconds is not ours else "")
-        )
+    own = list(times.values())[:ours]
+    for index, (name, seconds) in enumerate(times.items()):
+        ratios = "".join(_ratio(seconds, mine) for mine in own[:index])
+        print(f"  {name:<44}{_milliseconds(statistics.median(seconds)):>8} ms{ratios}")
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 

@@ -18,15 +18,18 @@ def run(batch: int = 32, *, device: str = "cuda") -> None:
     with ExitStack() as stack:
         server = stack.enter_context(processes.layerscope(models.spec("resnet50")))
         net = stack.enter_context(ls.connect(server.address)).model("resnet50")
-        contenders = {"layerscope": partial(net.activations, x)}
+        sharing = stack.enter_context(ls.connect(server.address, shared_memory=True)).model("resnet50")
+        contenders = {"layerscope, shared memory": partial(sharing.activations, x)}
+        contenders["layerscope, gRPC alone"] = partial(net.activations, x)
         if find_spec("pyarrow"):
             from benchmarks.peers import flight
 
             peer = stack.enter_context(processes.started(flight.__name__))
             contenders["Arrow Flight, hooks with .cpu()"] = partial(flight.client(peer.address), x)
         contenders["local hooks with .cpu()"] = partial(models.hooked_pass, local, x)
-        models.assert_equal(net.activations(x), models.hooked_pass(local, x))
-        race(f"All layers of ResNet-50 on {device}, batch {batch}", contenders, 3)
+        for each in (sharing, net):
+            models.assert_equal(each.activations(x), models.hooked_pass(local, x))
+        race(f"All layers of ResNet-50 on {device}, batch {batch}", contenders, 3, ours=2)
 
         theirs = partial(models.hooked_pass, local, x, torch_stats)
         assert_close(net.stats(x), theirs())
