@@ -245,6 +245,37 @@ def test_a_model_that_changes_itself_starts_each_pass_afresh(serve):
     assert (model.longest, model.seen, model.cache, model.steps.item()) == (0, [], {}, 0)
 
 
+class RescalesOnce(nn.Linear):
+    def __init__(self, write):
+        super().__init__(40, 30)
+        self.write, self.rescaled = write, False
+
+    def forward(self, x):
+        if not self.rescaled:
+            self.write(self.weight)
+            self.rescaled = True
+        return super().forward(x)
+
+
+@pytest.mark.parametrize(
+    "write", [lambda w: w[3, 3].mul_(9), lambda w: w.data.div_(2), lambda w: setattr(w, "data", w.data / 2)]
+)
+def test_a_model_that_rescales_its_weights_once_does_so_once(serve, write):
+    model, x = RescalesOnce(write), torch.randn(2, 40)
+    with torch.no_grad():
+        expected = copy.deepcopy(model)(x)
+    net = serve(model)
+    for _ in range(3):
+        np.testing.assert_array_equal(net.activations(x)["@output"], expected)
+
+
+def test_a_nan_among_the_weights_is_no_change_to_them(serve):
+    model = Drifting()
+    model.broken = nn.Parameter(torch.full((3, 1), torch.nan))
+    serve(model).activations(torch.ones(2, 3))
+    assert model.seen == []
+
+
 def test_the_input_of_a_module_called_with_keywords(serve):
     model = Wired(lambda m, x: m.add(left=x, right=x * 2, alpha=3), add=Apply(lambda left, right, alpha: left + right))
     x = torch.randn(2, 3)

@@ -2,6 +2,9 @@
 
 Some models grow a cache or rescale a buffer as they run, as dynamic RoPE does. Left in place, that would make one
 request's values depend on another's.
+
+Weights are too large to keep a copy of. So a pass that changes them is not undone at all: RWKV rescales its weights
+once and sets a flag, and with only the flag put back it would rescale them on every pass.
 """
 
 import operator
@@ -14,8 +17,7 @@ from torch import nn
 
 # Other kinds of dict, such as frozen configs, may refuse to be written to.
 _PLAIN = ("builtins", "collections")
-
-
+_GLANCED = 8  # Values along each axis of a weight.
 _COMPARED_BYTES = 1 << 20  # A write through `.data` leaves the version alone, and shows only in the values.
 
 
@@ -39,6 +41,27 @@ class _Saved(NamedTuple):
         torch._C._autograd._unsafe_set_version_counter((tensor,), (self.version,))
 
 
+class _Glance(NamedTuple):
+    """A few values from all over a weight, which show a write that went through `.data`."""
+
+    place: tuple[int, int]
+    bits: torch.Tensor
+
+    @classmethod
+    def of(cls, weight: torch.Tensor) -> "_Glance":
+        spread = weight.detach()[tuple(slice(None, None, -(-size // _GLANCED)) for size in weight.shape)]
+        return cls((weight.data_ptr(), weight._version), spread.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8))
+
+    def differs(self, weight: torch.Tensor) -> bool:
+        now = _Glance.of(weight)
+        return now.place != self.place or not torch.equal(now.bits, self.bits)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    # Inference tensors cannot be changed in place outside inference mode.
+    return tensor.layout == torch.strided and not (tensor.is_inference() or tensor.is_meta or tensor.is_quantized)
+
+
 def _other_state(module: nn.Module) -> list[torch.Tensor]:
     """Tensors that are plain attributes, and the table of an embedding that renormalises its rows as they are read."""
     plain = [each for each in vars(module).values() if isinstance(each, torch.Tensor) and each.is_leaf]
@@ -50,6 +73,11 @@ class Baseline:
     """What each module's attributes, lists, dicts and tensors, but for its weights, hold now."""
 
     def __init__(self, root: nn.Module) -> None:
+        self._root = root
+        self._note()
+
+    def _note(self) -> None:
+        root = self._root
         self._dicts: list[dict[Any, Any]] = []
         self._lists: list[list[Any]] = []
         for module in root.modules():
@@ -63,19 +91,23 @@ class Baseline:
         self._contents = _copies(self._holders)
         self._members = self._list_members()
         kept = [*root.buffers(), *(each for module in root.modules() for each in _other_state(module))]
-        # Inference tensors cannot be changed in place outside inference mode.
-        unique = {id(each): each for each in kept if each.layout == torch.strided and not each.is_inference()}
-        self._tensors = [each for each in unique.values() if not (each.is_meta or each.is_quantized)]
+        unique = {id(each): each for each in kept if _is_plain(each)}
+        self._tensors = list(unique.values())
+        weights = (each for each in root.parameters() if type(each) is nn.Parameter and id(each) not in unique)
+        self._weights = [(each, _Glance.of(each)) for each in weights if _is_plain(each) and each.numel()]
         self._saved = list(map(_Saved.of, self._tensors))
 
     def restore(self) -> Callable[[], None]:
         """Puts the model back, and returns a function that makes its changes again."""
         members = self._list_members()
         rebound = len(members) != len(self._members) or not all(map(operator.is_, members, self._members))
+        written = [(each, saved) for each, saved in zip(self._tensors, self._saved, strict=True) if saved.differs(each)]
+        if (rebound or written) and any(glance.differs(weight) for weight, glance in self._weights):
+            self._note()
+            return lambda: None
         contents = _copies(self._holders) if rebound else None
         if rebound:
             _refill(self._holders, self._contents)
-        written = [(each, saved) for each, saved in zip(self._tensors, self._saved, strict=True) if saved.differs(each)]
         later = [(tensor, _Saved.of(tensor)) for tensor, _ in written]
         for tensor, saved in written:
             saved.put_back(tensor)
