@@ -7,12 +7,12 @@ import torch
 from layerscope.v1 import service_pb2
 from layerscope.version import VERSION
 
-_CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def takes_every_core(device: torch.device) -> bool:
     """Whether a pass on `device` leaves no CPU for other threads."""
-    return device.type == "cpu" and torch.get_num_threads() >= _CPUS
+    return device.type == "cpu" and torch.get_num_threads() >= CPUS
 
 
 def server_info() -> service_pb2.GetServerInfoResponse:

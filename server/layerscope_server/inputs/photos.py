@@ -1,6 +1,5 @@
 """Decodes and preprocesses the images of a batch, side by side."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,12 +14,13 @@ from layerscope.limits import Limits, flag
 from layerscope_models.errors import TooLarge
 from layerscope_models.images import decode_image, image_from_pixels
 from layerscope_models.loaded import Feed, ImageRecipe
+from layerscope_server.hosting.machine import CPUS
 
 Photo = tuple[str, Callable[[], NDArray[Any] | bytes | memoryview]]
 """What errors call it, and what gives its pixels or the contents of its file."""
 Attempt = Callable[[int, Callable[[], Feed]], Feed | None]
 
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(CPUS, 8)
 _decoders = ThreadPoolExecutor(_THREADS, "layerscope-decode")
 
 

@@ -1,6 +1,5 @@
 """Pictures. The hook takes the samples to draw; `layerscope.views` draws and encodes them on other threads."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -14,6 +13,7 @@ from layerscope.views.grid import Grid
 from layerscope.views.subject import Subject
 from layerscope.wire.values import encode_grid
 from layerscope_server.delivery.transfer import to_host
+from layerscope_server.hosting.machine import CPUS
 from layerscope_server.named import Named
 from layerscope_server.naming.selectors import LEAVES
 from layerscope_server.probes.base import BaseProbe, Order
@@ -22,7 +22,7 @@ from layerscope_server.probes.stats import start_stats
 
 T = TypeVar("T")
 
-_artists = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "layerscope-draw")
+_artists = ThreadPoolExecutor(min(CPUS, 8), "layerscope-draw")
 _SHEETS: dict[str, Callable[[Any, Any], Grid]] = {
     "overview": styles.draw_overview,
     "histograms": styles.draw_histograms,

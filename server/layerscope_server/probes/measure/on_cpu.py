@@ -1,7 +1,6 @@
 """Scans a tensor in two compiled loops. Array operations would take several times as long, and a dozen passes."""
 
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -11,12 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from layerscope_server.hosting.machine import CPUS
 from layerscope_server.probes.measure.scan import Scan, plan
 
 T = TypeVar("T")
 Values = NDArray[Any]
 
-_helpers = ThreadPoolExecutor(os.cpu_count(), "layerscope-scan")
+_helpers = ThreadPoolExecutor(CPUS, "layerscope-scan")
 _SHARE = 1 << 18  # The least work that is worth waking a thread for.
 _BLOCK = 1 << 20  # This bounds the copy of a tensor that has to be converted.
 _RUN = 2048  # Bin numbers are worked out for this many values at a time, in vector registers.
