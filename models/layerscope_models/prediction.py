@@ -27,13 +27,14 @@ def classify(
     rerun: Callable[[], Any] | None = None,
     *,
     samples: int | None = None,
+    row_width: int | None = None,
 ) -> Classes | None:
     """None if the model is no classifier. `samples` is the batch size, where it is known.
 
     Logits between 0 and 1 look just like the output of a sigmoid. Only then is `rerun` called: it repeats the
     pass on this thread, and gives the output. Without it, a sigmoid is found only if it is the last module.
     """
-    scores = class_scores(model, output, mask, samples)
+    scores = class_scores(model, output, mask, samples, row_width)
     if scores is None:
         return None
     # A language model's table may be rounded up past its vocabulary.
@@ -54,14 +55,18 @@ def classify(
 
 
 def class_scores(
-    model: LoadedModel, output: Any, mask: torch.Tensor | None, samples: int | None
+    model: LoadedModel, output: Any, mask: torch.Tensor | None, samples: int | None, row_width: int | None = None
 ) -> torch.Tensor | None:
-    """Samples × classes, as the model gives them. None if it is no classifier."""
+    """Samples × classes, as the model gives them. None if it is no classifier.
+
+    `row_width` is the number of features that the last linear layer gave, if it gave one row.
+    """
     scores = _scores(model, output, mask)
     if scores is None:
         return None
     # A model that squeezes its output gives one sample's classes in the shape of one logit a sample.
-    if scores.shape[1] == 1 and (samples == 1 or (samples is None and len(model.labels or ()) == len(scores))):
+    alone = samples == 1 or (samples is None and len(scores) in (len(model.labels or ()), row_width))
+    if scores.shape[1] == 1 and alone:
         scores = scores.T
     return scores if samples in (None, len(scores)) else None
 

@@ -72,4 +72,4 @@ def _forward(
         output = source.run(batch.copy() if "prediction" in views else batch)
         for order in orders:
             if order.view == "prediction":
-                send_prediction(order, resident, output, batch)
+                send_prediction(order, resident, output, batch, source.row_width())

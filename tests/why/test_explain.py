@@ -229,9 +229,18 @@ def test_the_client_draws_on_first_use_what_the_server_draws_for_plain_callers(s
 
 
 @pytest.mark.parametrize("method", ["saliency", "integrated_gradients"])
-def test_the_classes_of_an_input_without_a_batch_axis_are_not_taken_for_samples(serve, method):
+@pytest.mark.parametrize("classes", [3, 4])
+def test_the_classes_of_an_input_without_a_batch_axis_are_not_taken_for_samples(serve, method, classes):
     with pytest.raises(ls.InvalidInput, match="give the input a batch axis"):
-        serve(chain(fc=nn.Linear(4, 3))).explain(torch.randn(4), method)
+        serve(chain(fc=nn.Linear(4, classes))).explain(torch.randn(4), method)
+
+
+def test_a_prediction_tells_the_classes_of_one_sample_from_one_score_each(serve):
+    classes, scores = nn.Linear(4, 4), chain(fc=nn.Linear(4, 1), squeeze=nn.Flatten(0))
+    x = torch.randn(4, 4)
+    with torch.no_grad():
+        np.testing.assert_allclose(serve(classes).predict(x[0]).probabilities, classes(x[:1]).softmax(1), rtol=1e-5)
+        np.testing.assert_allclose(serve(scores).predict(x).probabilities, scores(x).sigmoid()[:, None], rtol=1e-5)
 
 
 def test_a_model_that_makes_several_rows_of_a_sample(serve):

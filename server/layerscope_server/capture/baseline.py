@@ -50,7 +50,10 @@ class _Glance(NamedTuple):
     @classmethod
     def of(cls, weight: torch.Tensor) -> "_Glance":
         spread = weight.detach()[tuple(slice(None, None, -(-size // _GLANCED)) for size in weight.shape)]
-        return cls((weight.data_ptr(), weight._version), spread.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8))
+        return cls(
+            (weight.data_ptr(), weight._version),
+            spread.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8),
+        )
 
     def differs(self, weight: torch.Tensor) -> bool:
         now = _Glance.of(weight)

@@ -147,6 +147,11 @@ class Pass:
             self._largest = max(self._largest, output.numel() * output.itemsize)
         self._observer.leave(call)
 
+    def row_width(self) -> int | None:
+        """The features that its last linear layer gave, if that was one row: so many scores are one sample's."""
+        shapes = [shape for site, _, shape in self._recent if isinstance(site.module, nn.Linear)]
+        return shapes[-1].numel() if shapes and shapes[-1][:-1].numel() == 1 else None
+
     def _check_ids(self, call: Call, table: nn.Embedding) -> None:
         """On CUDA, an id out of range would end every later pass on the device too."""
         for _, ids in call.inputs[:1] if type(table).forward is nn.Embedding.forward else ():

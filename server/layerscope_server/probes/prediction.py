@@ -12,13 +12,14 @@ from layerscope_server.probes.base import Order
 from layerscope_server.probes.tensors import host_bytes
 
 
-def send_prediction(order: Order, resident: Resident, output: Any, batch: Batch) -> None:
+def send_prediction(order: Order, resident: Resident, output: Any, batch: Batch, row_width: int | None = None) -> None:
     classes = classify(
         resident.loaded,
         output,
         batch.mask,
         lambda: Pass(resident, order.outbox.check).run(batch.feed),
         samples=batch.size,
+        row_width=row_width,
     )
     if classes is None:
         return

@@ -42,6 +42,7 @@ class ForwardSource:
     def __init__(self, resident: Resident, probes: Sequence[Probe], outbox: Outbox, plan: Plan | None = None) -> None:
         self._resident, self._outbox, self._plan = resident, outbox, plan or Plan()
         self._pass = Pass(resident, outbox.check)
+        self.row_width = self._pass.row_width
         self._probes = probes
         tree, plan = self._pass.tree, self._plan
         self._stop = _stopping_point(tree, plan.stop_after) if plan.stop_after else None
@@ -161,7 +162,7 @@ class ForwardSource:
             self._check(selectors)
             for probe, named in wanted:
                 gradients.tap_parameter(probe, named)
-            values = target.values(output, batch)
+            values = target.values(output, batch, self.row_width())
             gradients.backward(values)
             self.target_values = values.detach()
 

@@ -60,7 +60,7 @@ class Target:
         self._seen[named.name] = by_sample[..., None].flatten(1).sum(1)
         return named.tensor
 
-    def values(self, output: Any, batch: Batch) -> torch.Tensor:
+    def values(self, output: Any, batch: Batch, row_width: int | None) -> torch.Tensor:
         """Its value for each sample, once the pass has ended."""
         if self.layer is not None:
             seen, self._seen = self._seen, {}
@@ -71,9 +71,10 @@ class Target:
         if scores is None:
             raise InvalidInput("the model gives no class scores to differentiate; pass target=ls.channel(layer, index)")
         (count, classes), shapes = scores.shape, [tensor.shape for _, tensor in batch.tensors()]
-        if classes == 1 and count > 1 and not batch.size and len(shapes) == 1 and count not in shapes[0][:2]:
+        unbatched = count == row_width or (len(shapes) == 1 and count not in shapes[0][:2])
+        if classes == 1 and count > 1 and not batch.size and unbatched:
             raise InvalidInput(
-                f"the model gives {count} scores, and the input has no axis of {count} samples; "
+                f"the model gives {count} scores, and the input does not look like {count} samples; "
                 "if they are one sample's classes, give the input a batch axis, as in x[None]"
             )
         if len(self._named) not in (0, 1, count):
