@@ -1,26 +1,17 @@
-"""The queue between a source and the call that sends its results. It is bounded in bytes."""
+"""Where a source puts its results, and the call takes its messages."""
 
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from layerscope.errors import Unavailable
 from layerscope.v1 import part_pb2, result_pb2
 from layerscope.wire.frames import MESSAGE_BYTES, part_frame, result_frames
+from layerscope_server.delivery.byte_queue import LINGER_SECONDS, ByteQueue, Later
 from layerscope_server.delivery.shared_memory import FLUSH, Loan
 from layerscope_server.failures import public_error
 
-Later = Callable[[], Iterable[bytes]]
-"""Gives frames that are not ready yet: it may wait for a device or an encoder, and may raise."""
-
-_Entry = tuple[bytes | Later, int]
-
-_LINGER_SECONDS = 0.002  # A small result waits for company: a message costs as much as a dozen small layers do.
-_BURST_LINGER_SECONDS = 0.1
 _FIRST_BURST_BYTES, _BURST_BYTES = 256 << 10, 44 << 20  # Just under the default capacity.
 _BUSY_BYTES_PER_SECOND = 1e9  # A slower sender is waiting for its link or its reader, and leaves the cores free.
-_ENTRY_BYTES = 512  # Charged for each entry, so that a flood of tiny ones is bounded too.
 _END = part_frame(part_pb2.Part(end=result_pb2.End()))
 
 
@@ -35,22 +26,12 @@ class Outbox:
     def __init__(self, capacity: int, loan: Loan | None = None) -> None:
         self.while_blocked: Callable[[], AbstractContextManager[None]] = nullcontext
         """Entered while the source waits for room, so that it can let go of what others need."""
-        self._capacity = capacity
+        self._queue = ByteQueue(capacity)
         self._loan = loan
-        self._entries: deque[_Entry] = deque()
-        self._bytes = 0
-        self._flushing = False
-        """The sender is to go on until the queue is empty."""
         self._burst: int | None = None
         """While the source shares its cores with the sender: how many bytes it puts before it stands aside."""
         self._since_burst = 0
-        self._closed = False
-        self._cancelled = False
         self._error: BaseException | None = None
-        self._lock = lock = threading.Lock()
-        self._readable = threading.Condition(lock)
-        self._writable = threading.Condition(lock)
-        self._drained = threading.Condition(lock)
 
     def fill(self, source: Callable[["Outbox"], None]) -> None:
         """Runs `source`, and ends the stream with its last part, or with whatever the source raised."""
@@ -61,27 +42,28 @@ class Outbox:
         except BaseException as error:
             if public_error(error):  # Its frames hold the pass's tensors, and are part of a cycle.
                 error.__context__ = error.__cause__ = error.__traceback__ = None
-            self._close(error)
-        else:
-            self._close()
+            self._error = error
         finally:
             self.while_blocked = nullcontext  # It refers to the pass, and so to its tensors.
+            self._queue.close()
 
     @property
     def room(self) -> int:
         """Bytes that can be put without waiting."""
-        return max(0, self._capacity - self._bytes)
+        return self._queue.room
 
     def check(self) -> None:
-        if self._cancelled:
+        if self._queue.cancelled:
             raise Cancelled
+
+    def cancel(self) -> None:
+        self._queue.cancel()
 
     def wait_for_room(self) -> None:
         """Call before making a large copy. A source that had to wait goes on when the queue is half empty."""
-        if self._bytes >= self._capacity:
-            with self.while_blocked(), self._lock:
-                self._flush()
-                self._writable.wait_for(lambda: self._bytes <= self._capacity // 2 or self._cancelled)
+        if not self._queue.room:
+            with self.while_blocked():
+                self._queue.wait_until_half_empty()
                 self.check()
         self.check()
 
@@ -95,10 +77,10 @@ class Outbox:
         try:
             yield
         finally:
-            with self._lock:
-                if self._taking_turns:
-                    self._flush()
-                self._burst = None
+            self._burst = None
+            if self._queue.held:
+                self._queue.held = False
+                self._queue.flush()
 
     def cut(self, head: bytes, payload: memoryview) -> Iterator[bytes]:
         """Copies a result into frames for this outbox, or into the memory that its reader shares."""
@@ -106,15 +88,13 @@ class Outbox:
 
     def put(self, frames: Iterable[bytes]) -> None:
         for frame in frames:
-            if frame == FLUSH:
-                self._hurry()
-                continue
-            self.put_later(frame, len(frame))
-            self._since_burst += len(frame)
-            if self._burst and self._since_burst >= _BURST_BYTES:
-                self._stand_aside()
+            if frame != FLUSH:
+                self.put_later(frame, len(frame))
+                self._since_burst += len(frame)
+            if frame == FLUSH or (self._burst and self._since_burst >= _BURST_BYTES):
+                self._send_now()
         if self._burst and self._since_burst >= self._burst:
-            self._stand_aside()
+            self._send_now()
 
     def put_parts(self, *parts: part_pb2.Part) -> None:
         self.put(map(part_frame, parts))
@@ -122,11 +102,7 @@ class Outbox:
     def put_later(self, entry: bytes | Later, size: int) -> None:
         """`size` is the memory that `entry` holds until it is sent."""
         self.wait_for_room()
-        with self._lock:
-            self._entries.append((entry, size + _ENTRY_BYTES))
-            self._bytes += size + _ENTRY_BYTES
-            if self._worth_waking():
-                self._readable.notify()
+        self._queue.add(entry, size)
 
     def put_wait(self, wait: Callable[[], object], size: int = 0) -> None:
         """An entry that sends nothing. The sender calls `wait` in its turn, and the stream ends if that raises."""
@@ -137,46 +113,9 @@ class Outbox:
 
         self.put_later(no_frames, size)
 
-    @property
-    def _taking_turns(self) -> bool:
-        """The first large result has left, and the sender now sleeps until a burst is whole."""
-        return self._burst == _BURST_BYTES
-
-    def _hurry(self) -> None:
-        if self._burst:
-            self._stand_aside()
-        else:
-            with self._lock:
-                self._flush()
-
-    def _stand_aside(self) -> None:
-        patience = _LINGER_SECONDS + self._since_burst / _BUSY_BYTES_PER_SECOND
-        with self._lock:
-            self._burst, self._since_burst = _BURST_BYTES, 0
-            self._flush()
-            self._drained.wait_for(lambda: not self._bytes or self._cancelled, patience)
-
-    def _flush(self) -> None:
-        self._flushing = True
-        self._readable.notify()
-
-    def _close(self, error: BaseException | None = None) -> None:
-        """The source has ended. `error` is raised to the reader after what is already queued."""
-        with self._lock:
-            self._closed, self._error = True, error
-            self._readable.notify()
-
-    def cancel(self) -> None:
-        with self._lock:
-            self._cancelled = True
-            self._entries.clear()
-            self._readable.notify()
-            self._writable.notify()
-            self._drained.notify()
-
     def messages(self) -> Iterator[bytes]:
         """Each message as soon as there is one. Small frames that are waiting together share a message."""
-        while entries := self._take():
+        while entries := self._queue.take():
             frames: list[bytes] = []
             size = 0
             for entry, _ in entries:
@@ -184,36 +123,22 @@ class Outbox:
                     if size and (frame == FLUSH or size + len(frame) > MESSAGE_BYTES):
                         yield b"".join(frames)
                         frames, size = [], 0
-                    frames.append(frame)
-                    size += len(frame)
-            with self._lock:
-                self._bytes -= sum(held for _, held in entries)
-                if self._bytes <= self._capacity // 2:
-                    self._writable.notify()
-            if size:
+                    if frame != FLUSH:
+                        frames.append(frame)
+                        size += len(frame)
+            self._queue.release(entries)
+            if frames:
                 yield b"".join(frames)
         self.check()
         if self._error:
             error, self._error = self._error, None
             raise error
 
-    def _take(self) -> list[_Entry]:
-        """The entries of the next message. There are none once the stream is over."""
-        with self._lock:
-            if not self._entries:
-                self._flushing = False
-                self._drained.notify()
-            linger = _BURST_LINGER_SECONDS if self._taking_turns else _LINGER_SECONDS
-            if not self._readable.wait_for(self._worth_waking, linger):
-                self._flushing = True
-                self._readable.wait_for(self._worth_waking)
-            entries: list[_Entry] = []
-            size = 0
-            while self._entries and (not entries or size + self._entries[0][1] <= MESSAGE_BYTES):
-                entries.append(self._entries.popleft())
-                size += entries[-1][1]
-            return entries
-
-    def _worth_waking(self) -> bool:
-        ready = self._flushing or (self._bytes >= MESSAGE_BYTES and not self._taking_turns)
-        return (ready and bool(self._entries)) or self._closed or self._cancelled
+    def _send_now(self) -> None:
+        """A source that shares its cores stands aside meanwhile, and then has them to itself for a whole burst."""
+        if not self._burst:
+            self._queue.flush()
+            return
+        patience = LINGER_SECONDS + self._since_burst / _BUSY_BYTES_PER_SECOND
+        self._burst, self._since_burst, self._queue.held = _BURST_BYTES, 0, True
+        self._queue.wait_until_sent(patience)

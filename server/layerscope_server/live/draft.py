@@ -7,7 +7,8 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from layerscope.errors import LimitExceeded
-from layerscope_server.delivery.outbox import Later, Outbox
+from layerscope_server.delivery.byte_queue import Later
+from layerscope_server.delivery.outbox import Outbox
 from layerscope_server.named import Named
 from layerscope_server.probes.base import Order
 from layerscope_server.probes.orders import make_probe
@@ -20,7 +21,7 @@ class Draft(Outbox):
         super().__init__(capacity)
         self.size = 0
         self.held: list[bytes | Later] = []
-        self._outbox = outbox
+        self._outbox, self._capacity = outbox, capacity
 
     def check(self) -> None:
         super().check()
