@@ -2,6 +2,7 @@ import copy
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -130,3 +131,53 @@ def test_a_diff_of_weights_is_saved_as_json_alone(serve, tmp_path):
     assert json.loads(net.diff(net).save(tmp_path / "diff.json").read_text())["changes"][0]["status"] == "unchanged"
     with pytest.raises(ls.InvalidInput, match=r"with \.json"):
         net.diff(net).save(tmp_path / "diff.png")
+
+
+class Holds(nn.Module):
+    def __init__(self, values):
+        super().__init__()
+        self.register_buffer("values", values)
+
+    def forward(self, x):
+        return self.values.clone()
+
+
+def doubles(*values):
+    return torch.tensor(values, dtype=torch.float64)
+
+
+EXTREMES = {
+    "int64": (torch.tensor([2**53, 7]), torch.tensor([2**53 + 1, 7])),
+    "int64 ends": (torch.tensor([-(2**63), 2**63 - 1]), torch.tensor([2**63 - 1, 2**63 - 2])),
+    "uint64": tuple(torch.tensor([2**64 - each], dtype=torch.uint64) for each in (1, 4)),
+    "int64 and a float": (torch.tensor([2**60 + 1, -1]), doubles(2**60, -1)),
+    "a small int64 and a float": (torch.tensor([-1]), doubles(-1 - 2**-52)),
+    "huge": (doubles(3e200, 4e200), doubles(4e200, 3e200)),
+    "tiny": (doubles(3e-200, 4e-200), doubles(4e-200, 3e-200)),
+    "subnormal": (doubles(5e-324, 0), doubles(1e-323, 5e-324)),
+    "a tiny step": (doubles(1, 1e-200), doubles(1, 2e-200)),
+    "a step too small for a float": (doubles(1e300, 1e-300), doubles(1e300, 2e-300)),
+    "a step too large for a float": (doubles(1.5e308, 1.5e308), doubles(-1.5e308, 1e308)),
+    "far apart": (doubles(1e-300, 2e-300), doubles(1e300, 1e300)),
+    "three blocks": tuple(torch.cat((doubles(x), doubles(0).repeat(1 << 18), doubles(2e250))) for x in (1e250, 3e249)),
+}
+
+
+@pytest.mark.parametrize(("first", "second"), EXTREMES.values(), ids=EXTREMES)
+def test_extreme_values_agree_with_exact_arithmetic(first, second):
+    pairs = [(Decimal(a), Decimal(b)) for a, b in zip(first.tolist(), second.tolist(), strict=True) if a or b]
+    old, new = (sum(x * x for x in side).sqrt() for side in zip(*pairs, strict=True))
+    relative = max(float(sum((b - a) ** 2 for a, b in pairs).sqrt() / old), math.ulp(0))
+    cosine = float(sum(a * b for a, b in pairs) / old / new)
+    expected = pytest.approx(relative, rel=1e-12, abs=0), pytest.approx(cosine, abs=1e-12)
+    with ls.embedded({"a": Holds(first), "b": Holds(second), "same": Holds(first.clone())}) as scope:
+        net, x = scope.model("a"), torch.zeros(1)
+        found, change = net.compare(x, other_model="b", tolerance=0), net.diff(scope.model("b"))["values"]
+        assert net.compare(x, other_model="same")["@output"].status == "equal"
+        assert net.diff(scope.model("same"))["values"].status == "unchanged"
+    row = found["@output"]
+    assert (row.status, change.status) == ("diverged", "changed")
+    assert (row.relative, row.cosine) == expected
+    assert (change.relative, change.cosine) == expected
+    assert row.largest == float(max(abs(b - a) for a, b in pairs))
+    assert json.dumps(found.to_dict(), allow_nan=False) and found.picture().data and str(found)

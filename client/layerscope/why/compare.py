@@ -85,7 +85,7 @@ class Comparison(Finding, Rows[Difference]):
         return " against ".join(dict.fromkeys(map(source_text, (self.first, self.second))))
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for JSON, which has no infinity: an infinite `relative` is None."""
+        """Ready for JSON, which has no infinity: an infinite `relative` or `largest` is None."""
         sides = {"first": asdict(self.first), "second": asdict(self.second)}
         return sides | {"tolerance": self.tolerance, "diverges_at": self.diverges_at, "layers": self._row_dicts()}
 

@@ -32,7 +32,7 @@ class Rows(Mapping[str, R]):
         return ", ".join(f"{count} {status}" for status, count in counts.most_common())
 
     def _row_dicts(self) -> list[dict[str, Any]]:
-        return [asdict(row) | ({"relative": None} if row.relative == math.inf else {}) for row in self._rows.values()]
+        return [{key: None if x == math.inf else x for key, x in asdict(row).items()} for row in self._rows.values()]
 
 
 def shape_of(row: Message, side: str) -> tuple[int, ...] | None:
