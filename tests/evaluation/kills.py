@@ -120,12 +120,13 @@ def token_of(address):
 
 
 class Relay:
-    """A link to a server that can be cut."""
+    """A link to a server that can be cut. New connections go to whatever `target` is then."""
 
     def __init__(self, target):
         self._listener, self._sockets = socket.create_server(("127.0.0.1", 0)), []
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        Thread(target=self._accept, args=(int(target.rpartition(":")[2]),), daemon=True).start()
+        self.target = target
+        Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
         return self
@@ -141,10 +142,11 @@ class Relay:
         _shut(self._listener)
         self.cut()
 
-    def _accept(self, port):
+    def _accept(self):
         with suppress(OSError):
             while True:
-                ends = self._listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+                near = self._listener.accept()[0]
+                ends = near, socket.create_connection(("127.0.0.1", int(self.target.rpartition(":")[2])))
                 self._sockets += ends
                 for pair in (ends, ends[::-1]):
                     Thread(target=_pump, args=pair, daemon=True).start()

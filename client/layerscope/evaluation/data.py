@@ -13,7 +13,7 @@ from layerscope._inputs import Pixels, Prompts, Sounds, _is_image, as_array
 from layerscope.errors import InvalidInput, NotFound
 from layerscope.evaluation.listing import IMAGE_SUFFIXES, file_digest, files_fingerprint, list_images, read_sample
 from layerscope.evaluation.parcels import Parcel, pack, read_labels
-from layerscope.views.files import expanded
+from layerscope.views.files import StrPath, expanded
 
 _HASH_BYTES = 16 << 20
 
@@ -102,7 +102,7 @@ def read_data(data: Any) -> Samples | Loader:
     if isinstance(data, Mapping) or hasattr(data, "__array__") or hasattr(data, "__dlpack__"):
         return _arrays(data)
     if isinstance(data, list | tuple) and data and all(isinstance(each, str | os.PathLike) for each in data):
-        names = [os.fspath(expanded(each)) for each in data]
+        names = [_sample_name(each) for each in data]
         return _files(Path(), names, lambda: files_fingerprint(Path(), names))
     if isinstance(data, list | tuple) and data and all(_is_image(x) and not isinstance(x, Pixels) for x in data):
         return _items(data, list)
@@ -111,6 +111,13 @@ def read_data(data: Any) -> Samples | Loader:
     raise InvalidInput(
         f"cannot take batches from this {type(data).__name__}; pass a folder, a text file, an array or a DataLoader"
     )
+
+
+def _sample_name(path: StrPath) -> str:
+    try:
+        return str(expanded(path))
+    except InvalidInput:  # It is one unreadable sample, which does not stop the others.
+        return os.fspath(path)
 
 
 def _path(path: Path) -> Samples:
@@ -145,7 +152,8 @@ def remote_samples(files: Sequence[bytes], digest: str) -> Samples:
     names = [os.fsdecode(file) for file in files]
 
     def parcel(positions: Sequence[int], **fields: Any) -> Parcel:
-        return Parcel(pack(None, files=[files[at] for at in positions], **fields))
+        asked = [files[at] for at in positions]
+        return Parcel(pack(None, files=asked, **fields), server_files=asked)
 
     return Samples(names, parcel, lambda: digest, _folder_labels(names), are_files=True)
 

@@ -1,6 +1,8 @@
 """The stream to the server: a few batches in flight, and a new stream after an outage."""
 
+import os
 import time
+from array import array
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ from typing import Any, Self
 from layerscope._assembler import Assembler, cut_short
 from layerscope._channel import Channel, Stream
 from layerscope.errors import InvalidInput, Timeout, Unauthenticated, Unavailable
-from layerscope.evaluation.parcels import Parcel
+from layerscope.evaluation.parcels import Parcel, pack
 from layerscope.results import Origin, Result, Results
 from layerscope.v1.evaluate_pb2 import BatchMark, EvaluateRequest, Evaluation
 
@@ -46,6 +48,7 @@ class Link:
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         self._assembler = Assembler()
         self._flying: deque[Parcel] = deque()
+        self._answered: list[tuple[Sequence[bytes], Sequence[int]]] = []  # Each batch's server files, and digests.
 
     def __enter__(self) -> Self:
         try:
@@ -111,6 +114,18 @@ class Link:
         self.origin, self.setup = self._assembler.origin or Origin(), mark.setup
         self.labels, self.files = labels, self.files or files
 
+    def _require_same_files(self) -> None:
+        """This may be another replica, and the setup's fingerprint leaves most contents out."""
+        for files, _ in self._answered:
+            self._send(Parcel(pack(None, files=files, digests_only=True)))
+        for files, digests in self._answered:
+            for file, then, now in zip(files, digests, self._read_batch()[0].file_digests, strict=True):
+                if then != now:
+                    raise InvalidInput(
+                        f"the server came back with other contents in {os.fsdecode(file)!r}; "
+                        "give every replica the same files, and call again"
+                    )
+
     def _answer(self) -> Answer:
         give_up = None
         while True:
@@ -118,6 +133,7 @@ class Link:
                 if self._stream is None:
                     self._call()
                     self._read_opening()
+                    self._require_same_files()
                     for parcel in self._flying:
                         self._send(parcel)
                 return self._read_answer()
@@ -129,13 +145,19 @@ class Link:
                 time.sleep(_PAUSE_SECONDS)
 
     def _read_answer(self) -> Answer:
+        done, results, about = self._read_batch()
+        if (parcel := self._flying.popleft()).server_files:
+            self._answered.append((parcel.server_files, array("Q", done.file_digests)))
+        return Answer(parcel, done, results, about)
+
+    def _read_batch(self) -> tuple[BatchMark.Done, list[Result], Results[Any]]:
         results = []
         while not (isinstance(part := next(self._parts), BatchMark) and part.HasField("done")):
             if isinstance(part, Result):
                 results.append(part)
         about = self._assembler.collect(())
         self._assembler.next_batch()
-        return Answer(self._flying.popleft(), part.done, results, about)
+        return part.done, results, about
 
 
 def _parts(stream: Stream, assembler: Assembler) -> Iterator[object]:

@@ -24,6 +24,8 @@ class Parcel:
     """For an iterable: of all its batches up to this one."""
     file_digests: Sequence[int] = ()
     """For the client's own files: of each one's contents."""
+    server_files: Sequence[bytes] = ()
+    """The files that it asks the server to read."""
 
 
 def pack(value: Any, names: Sequence[str] = (), **fields: Any) -> list[bytes]:
