@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from layerscope.addresses import Address, Connection, checked_token, inherited_token, parse_connection
 from layerscope.errors import InvalidInput
 from layerscope.local_tokens import read_token, token_path
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 
 
 class Access(TypedDict, total=False):
@@ -58,7 +58,7 @@ def _pem(name: str, given: StrPath | None) -> bytes | None:
     if not (path := given or os.environ.get(f"LAYERSCOPE_{name.upper()}")):
         return None
     try:
-        data = Path(path).expanduser().read_text(encoding="utf-8-sig", errors="replace").encode()
+        data = expanded(path).read_text(encoding="utf-8-sig", errors="replace").encode()
     except OSError as error:
         raise InvalidInput(f"cannot read the {name} file: {error.strerror}; give the path of a PEM file") from None
     if b"-----BEGIN " not in data:

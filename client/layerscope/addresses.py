@@ -8,10 +8,10 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from urllib.parse import quote, unquote
 
 from layerscope.errors import InvalidInput
+from layerscope.views.files import expanded
 
 CERTIFICATE_NAME = "layerscope"
 """The name in every self-signed certificate, which is known by its fingerprint and not by its host."""
@@ -46,7 +46,7 @@ class Address:
 def parse_address(text: str) -> Address:
     text = str(text)  # A port alone gets the advice below.
     if path := text.startswith("unix:") and text.removeprefix("unix:").removeprefix("//"):
-        return Address(str(Path(path).expanduser().absolute()))
+        return Address(str(expanded(path).absolute()))
     found = _HOST_PORT.fullmatch(text)
     if found is None or int(found["port"]) > 65535:
         raise InvalidInput("the address is not valid; write HOST:PORT, such as 127.0.0.1:50051, or unix:PATH")

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 from layerscope_models.errors import BadInput, nearest
 from layerscope_models.image_recipe import Interpolation, Steps
 from layerscope_models.loaded import Activation
+from layerscope_models.paths import expanded
 from layerscope_models.specs import hub_name_under, spec_under
 from layerscope_models.text_file import read_text
 
@@ -76,7 +77,7 @@ class ModelConfig(_Table):
 
     @property
     def weights_file(self) -> Path | None:
-        return None if self.weights is None or self.weights == "none" else Path(self.weights).expanduser()
+        return None if self.weights is None or self.weights == "none" else expanded(self.weights)
 
     def under(self, folder: Path) -> Self:
         """The same, with every relative path starting at the folder."""
@@ -84,7 +85,7 @@ class ModelConfig(_Table):
         if self.weights_file:
             paths["weights"] = str(folder / self.weights_file)
         if isinstance(self.labels, Path):
-            paths["labels"] = folder / self.labels.expanduser()
+            paths["labels"] = folder / expanded(self.labels)
         if self.tokenizer:
             paths["tokenizer"] = hub_name_under(folder, self.tokenizer)
         return self.model_copy(update=paths)
@@ -103,7 +104,7 @@ def model_config(**fields: Any) -> ModelConfig:
 
 def read_config(path: Path | str) -> dict[str, ModelConfig]:
     """Reads the `[models.NAME]` tables of a TOML file."""
-    path = Path(path)
+    path = expanded(path)
     try:
         tables = _File(**tomllib.loads(read_text(path, "config file"))).models
     except tomllib.TOMLDecodeError as error:

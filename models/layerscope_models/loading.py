@@ -18,6 +18,7 @@ from layerscope_models.image_recipe import LibraryRecipe, Steps, blank_image, de
 from layerscope_models.labels import read_labels
 from layerscope_models.loaded import Feed, LoadedModel
 from layerscope_models.loaders.weights import cast
+from layerscope_models.paths import expanded
 from layerscope_models.specs import LIBRARIES, split_spec
 
 # A loader's package, and the extra that installs it.
@@ -111,7 +112,7 @@ def _as_configured(model: LoadedModel, config: ModelConfig) -> LoadedModel:
         recipe = config.image.recipe()
         stated |= {"image": recipe, "example": lambda: recipe([blank_image()])}
     if config.labels is not None:
-        stated["labels"] = read_labels(config.labels.expanduser()) if isinstance(config.labels, Path) else config.labels
+        stated["labels"] = read_labels(expanded(config.labels)) if isinstance(config.labels, Path) else config.labels
     if shape := config.input_shape:
         stated["example"] = lambda: Feed((torch.zeros(1, *shape, dtype=getattr(torch, config.input_dtype)),))
     return replace(model, **stated)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from layerscope_models.errors import BadInput
+from layerscope_models.paths import expanded
 
 LIBRARIES = ("torchvision", "timm", "hf")
 
@@ -31,15 +32,15 @@ def spec_under(folder: Path, spec: str) -> str:
     """Makes a path inside the spec relative to the folder."""
     source, name = split_spec(spec)
     if source.endswith(".py"):
-        return f"{folder / Path(source).expanduser()}:{name}"
+        return f"{folder / expanded(source)}:{name}"
     if source == "hf":
         return f"hf:{hub_name_under(folder, name)}"
     if source == "timm" and name.startswith("local-dir:"):
-        return f"timm:local-dir:{folder / Path(name.removeprefix('local-dir:')).expanduser()}"
+        return f"timm:local-dir:{folder / expanded(name.removeprefix('local-dir:'))}"
     return spec
 
 
 def hub_name_under(folder: Path, name: str) -> str:
     """A folder's path if the name is one, and otherwise the name."""
-    path = folder / Path(name).expanduser()
+    path = folder / expanded(name)
     return str(path) if path.exists() or name.startswith((".", "~")) else name

@@ -154,3 +154,11 @@ def test_statistics_and_top_samples_on_a_gpu(serve, tmp_path, kind):
     run = serve(model).evaluate(x, ls.stats(layout="NCHW"), ls.top(k=1, layout="NCHW"), out=tmp_path, batch_size=7)
     assert_stats(run.stats["same"], x)
     assert run.top("same").rows[:, 0].tolist() == np.nanmax(x, (2, 3)).argmax(0).tolist()
+
+
+@pytest.mark.parametrize("options", [{"width": "a"}, {"width": None}, {"channels": 1.5}, {"channels": [[0, 1]]}])
+def test_a_sheet_refuses_options_of_the_wrong_type(serve, tmp_path, options):
+    top = serve(small_cnn()).evaluate(pictures(2), ls.top("stem"), out=tmp_path).top("stem")
+    with pytest.raises(ls.InvalidInput, match=f"^{min(options)}="):
+        top.sheet(**options)
+    assert top.sheet(width=np.int64(600), channels=np.arange(2)).width == 600

@@ -1,6 +1,5 @@
 """A model over a whole data set. What does the work is imported on use, to keep `import layerscope` quick."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -10,14 +9,14 @@ from layerscope.evaluation.batches import Batch, Batches
 from layerscope.evaluation.options import Remote, RunOptions, StreamOptions
 from layerscope.options import Reduction, Selector
 from layerscope.runs import Run
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, path_text
 
 __all__ = ["Batch", "Batches", "RunOptions", "StreamOptions", "evaluate", "remote", "stream", "top"]
 
 
 def remote(path: StrPath) -> Remote:
     """Marks a folder of images on the server, under one that its operator named with `--datasets`."""
-    return Remote(os.fspath(path))
+    return Remote(path_text(path))
 
 
 def top(layers: Selector = None, *, k: int = 9, **options: Unpack[Reduction]) -> Probe:

@@ -32,14 +32,26 @@ def numbered_names(names: Iterable[str]) -> list[str]:
     return [f"{index:0{digits}}_{stem}" for index, stem in enumerate(stems)]
 
 
+def path_text(path: StrPath) -> str:
+    """Refuses what no file could be called. The path is not repeated, since it may be a secret in the wrong place."""
+    try:
+        if b"\0" not in os.fsencode(path):
+            return os.fsdecode(path)
+    except TypeError:
+        raise InvalidInput(f"expected a path, not {type(path).__name__}; pass a string or a Path") from None
+    except UnicodeError:
+        pass
+    raise InvalidInput("a path holds a NUL or another character that no file name can; remove it")
+
+
 def expanded(path: StrPath) -> Path:
     """With a home folder for `~`. `Path.expanduser` would raise at a name like `~draft.png`."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+    return Path(os.path.expanduser(path_text(path)))  # noqa: PTH111
 
 
 def names_folder(path: StrPath) -> bool:
     """It has no suffix, ends in a slash, or is a folder already. `Path.is_dir` would raise at too long a name."""
-    return not Path(path).suffix or str(path).endswith(("/", os.sep)) or os.path.isdir(expanded(path))  # noqa: PTH112
+    return not expanded(path).suffix or str(path).endswith(("/", os.sep)) or os.path.isdir(expanded(path))  # noqa: PTH112
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layerscope.errors import InvalidInput
-from layerscope.views.files import StrPath, write_atomic
+from layerscope.views.files import StrPath, expanded, write_atomic
 from layerscope.views.subject import Patches
 from layerscope.views.text import printable
 
@@ -108,7 +108,7 @@ class Grid:
 
 def picture_format(path: StrPath, *others: str) -> Format:
     """The format that a path's suffix names. `others` are the caller's other suffixes, for the error."""
-    if (suffix := Path(path).suffix.lower()) not in FORMATS:
+    if (suffix := expanded(path).suffix.lower()) not in FORMATS:
         known = ", ".join([*FORMATS, *others])
         raise InvalidInput(f"cannot tell how to save {printable(str(path))}; end its name with one of {known}")
     return FORMATS[suffix]

@@ -49,7 +49,7 @@ def _suffix(path: StrPath, what: str, known: tuple[str, ...]) -> str:
     """The suffix in lower case, or `_FOLDER`."""
     if names_folder(path):
         return _FOLDER
-    if (suffix := Path(path).suffix.lower()) not in known:
+    if (suffix := expanded(path).suffix.lower()) not in known:
         raise InvalidInput(
             f"{what} cannot be saved as {printable(suffix)}; use {', '.join(known)}, or end a folder's name with /"
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layerscope.views.files import StrPath, write_atomic
+from layerscope.views.files import StrPath, expanded, write_atomic
 from layerscope.views.grid import Format, Grid, picture_format
 from layerscope.views.text import number_text, printable, shape_text
 
@@ -57,7 +57,7 @@ class Stats:
 
     def save(self, path: StrPath) -> Path:
         """Writes the histogram as a picture, or for `.json`, `to_dict()`."""
-        if Path(path).suffix.lower() == ".json":
+        if expanded(path).suffix.lower() == ".json":
             from layerscope.views.saving import json_bytes
 
             return write_atomic(path, json_bytes(self.to_dict()))

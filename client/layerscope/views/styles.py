@@ -62,6 +62,8 @@ def check(options: GridOptions) -> None:
         ("width", options.get("width"), MIN_WIDTH, MAX_WIDTH),
         ("columns", options.get("columns"), 1, MAX_COLUMNS),
     ):
+        if option in options and not hasattr(value, "__index__"):
+            raise InvalidInput(f"{option}={value!r} is no whole number; give {least} to {most:,}")
         if value is not None and not least <= value <= most:
             error = InvalidInput if value < least else LimitExceeded
             raise error(f"{option}={value} is out of range; give {least} to {most:,}")

@@ -12,7 +12,7 @@ from layerscope.errors import InvalidInput
 from layerscope.options import Selector
 from layerscope.results import Results
 from layerscope.v1 import explain_pb2, service_pb2
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 from layerscope.views.grid import FORMATS, Grid
 from layerscope.views.saving import ARRAYS
 from layerscope.views.subject import Patches
@@ -52,7 +52,7 @@ class Attention(Results[NDArray[Any]]):
 
         A picture file gets the only layer's picture or, with several layers, the rollout's.
         """
-        suffix = Path(path).suffix.lower()
+        suffix = expanded(path).suffix.lower()
         if suffix in ARRAYS or not (self.grids or suffix in FORMATS):
             extra = {} if self.rollout is None or suffix == ".npy" else {_ROLLOUT: self.rollout}
             layouts = self.layouts | dict.fromkeys(extra, "NTX")

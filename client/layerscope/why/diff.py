@@ -11,7 +11,7 @@ from layerscope._assembler import cut_short, decode_origin
 from layerscope.errors import InvalidInput
 from layerscope.results import Origin
 from layerscope.v1 import service_pb2
-from layerscope.views.files import StrPath, write_atomic
+from layerscope.views.files import StrPath, expanded, write_atomic
 from layerscope.views.text import number_text, printable
 from layerscope.why.findings import source_text
 from layerscope.why.questions import optional
@@ -47,7 +47,7 @@ class Diff(Rows[Change]):
 
     def save(self, path: StrPath) -> Path:
         """Writes `to_dict()` to a .json file."""
-        if Path(path).suffix.lower() != ".json":
+        if expanded(path).suffix.lower() != ".json":
             raise InvalidInput(f"a diff is saved as JSON; end the name {printable(str(path))} with .json")
         return write_atomic(path, json.dumps(self.to_dict(), indent=1).encode())
 

@@ -12,7 +12,7 @@ from layerscope._channel import Channel
 from layerscope.options import GridOptions
 from layerscope.results import Origin, Results
 from layerscope.v1 import explain_pb2, service_pb2
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 from layerscope.views.grid import Grid, picture_format
 from layerscope.views.saving import ARRAYS
 from layerscope.views.text import printable, shape_text
@@ -80,7 +80,7 @@ class Explanation:
 
     def save(self, path: StrPath) -> Path:
         """Writes the picture, or to `.npy`, `.npz` or `.safetensors` the values."""
-        if Path(path).suffix.lower() not in ARRAYS:
+        if expanded(path).suffix.lower() not in ARRAYS:
             picture_format(path, *ARRAYS)
             return self.grid.save(path)
         values = Results({self.method: self.values}, {self.method: self.layout}, self.origin, self.tokens, self.mask)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from layerscope.results import Origin
-from layerscope.views.files import StrPath, write_atomic
+from layerscope.views.files import StrPath, expanded, write_atomic
 from layerscope.views.grid import Format, Grid, picture_format
 from layerscope.views.saving import json_bytes
 from layerscope.views.text import printable
@@ -45,7 +45,7 @@ class Finding(ABC):
 
     def save(self, path: StrPath) -> Path:
         """Writes `to_dict()` to a .json file, the table to a .txt file, or the picture."""
-        match Path(path).suffix.lower():
+        match expanded(path).suffix.lower():
             case ".json":
                 return write_atomic(path, json_bytes(self.to_dict()))
             case ".txt":

@@ -16,6 +16,7 @@ from layerscope_models.errors import BadInput, Missing, cause, nearest
 from layerscope_models.loaded import LoadedModel
 from layerscope_models.loaders.randomness import Randomness
 from layerscope_models.loaders.weights import UNTRAINED, cast, fill, partly_untrained
+from layerscope_models.paths import expanded
 from layerscope_models.specs import LIBRARIES, split_spec
 
 
@@ -37,7 +38,7 @@ def load(name: str, config: ModelConfig) -> LoadedModel:
 
 def _build(source: str, name: str, config: ModelConfig) -> nn.Module:
     try:
-        factory: object = _import_file(Path(source).expanduser()) if source.endswith(".py") else _import(source)
+        factory: object = _import_file(expanded(source)) if source.endswith(".py") else _import(source)
         for part in name.split("."):
             if not hasattr(factory, part):
                 raise Missing(f"{source} has no {name!r}{nearest(part, dir(factory))}: name a class or a function")

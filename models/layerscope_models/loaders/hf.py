@@ -17,6 +17,7 @@ from layerscope_models.loaders.hf_media import Sounds, image_recipe
 from layerscope_models.loaders.hf_text import load_tokenizer, with_tokenizer
 from layerscope_models.loaders.quiet import quiet
 from layerscope_models.loaders.weights import UNTRAINED, fill, partly_untrained, unfetched
+from layerscope_models.paths import expanded
 
 # These args say where the files are, so the tokenizer and the processor need them too.
 _WHERE = ("revision", "subfolder", "cache_dir", "local_files_only")
@@ -26,7 +27,7 @@ def load(name: str, config: ModelConfig) -> LoadedModel:
     if "trust_remote_code" in config.args:
         raise BadInput("a hub model's own code is never run: read it, then load it in a file.py:Factory of yours")
     if name.startswith((".", "/", "~")):
-        name = str(Path(name).expanduser())
+        name = str(expanded(name))
         if not (Path(name) / config.args.get("subfolder", "") / "config.json").is_file():
             raise Missing(f"{name!r} is no folder with a config.json: name one that save_pretrained wrote")
     where = {key: value for key, value in config.args.items() if key in _WHERE}

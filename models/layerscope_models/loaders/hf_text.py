@@ -4,7 +4,6 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from layerscope_models.errors import BadInput, Missing, TooLarge, cause
 from layerscope_models.loaded import Feed, LoadedModel, TokenLimits
 from layerscope_models.loaders.hf_head import complete, first_position, is_transformers, keywords
 from layerscope_models.loaders.quiet import quiet
+from layerscope_models.paths import expanded
 
 # No text averages this many characters a token, so a longer prompt is refused without being read.
 _LONGEST_TOKEN = 100
@@ -24,7 +24,7 @@ _BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
 def load_tokenizer(name: str, **where: Any) -> Any:
-    path = Path(name).expanduser()
+    path = expanded(name)
     try:
         with quiet():
             if path.is_file():

@@ -16,6 +16,7 @@ from layerscope.addresses import Address, Connection, checked_token, inherited_t
 from layerscope.errors import InvalidInput, Unavailable
 from layerscope.listening import Listening
 from layerscope.local_tokens import held_file, state_folder, token_path
+from layerscope.views.files import expanded
 from layerscope_server.rpc.address import bind, is_wildcard, own_host
 
 
@@ -37,7 +38,7 @@ def _operators_token(listening: Listening) -> str:
     if listening.token is not None:
         return checked_token(listening.token, "token=")
     if listening.token_file is not None:
-        text = Path(listening.token_file).expanduser().read_text(encoding="utf-8-sig", errors="replace")
+        text = expanded(listening.token_file).read_text(encoding="utf-8-sig", errors="replace")
         return checked_token(text, "--token-file")
     return inherited_token()
 

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from layerscope.addresses import CERTIFICATE_NAME
 from layerscope.errors import InvalidInput
 from layerscope.listening import Listening
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 
 _MARGIN = timedelta(days=2)  # A client whose clock is behind would refuse a certificate that starts now.
 _LIFE = timedelta(days=36_500)  # It is pinned, so it ends when its file is deleted.
@@ -52,14 +52,14 @@ def kept_certificate(folder: Path) -> Path:
 
 def _certificates(path: StrPath) -> list[x509.Certificate]:
     try:
-        return x509.load_pem_x509_certificates(Path(path).expanduser().read_bytes())
+        return x509.load_pem_x509_certificates(expanded(path).read_bytes())
     except ValueError:
         raise InvalidInput(f"{path} holds no PEM certificate; replace it") from None
 
 
 def _private_key(path: StrPath, certificate: x509.Certificate) -> bytes:
     try:
-        key = load_pem_private_key(Path(path).expanduser().read_bytes(), None)
+        key = load_pem_private_key(expanded(path).read_bytes(), None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise InvalidInput(f"{path} holds no unencrypted PEM key; name one with --tls-key") from None
     if not isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey):

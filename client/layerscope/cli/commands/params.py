@@ -16,6 +16,7 @@ from layerscope.cli.results import ARRAY, GRID, STATS, Delivery, Kind, origin_te
 from layerscope.cli.showing import show_histograms, show_pictures
 from layerscope.cli.terminal import note_written, print_json, print_table, say
 from layerscope.options import GridOptions, Reduction, StatsOptions
+from layerscope.views.files import expanded
 from layerscope.views.saving import ARRAYS, STATISTICS
 from layerscope.views.text import number_text, shape_text
 
@@ -88,7 +89,7 @@ def _weights(target: Target, *names: str) -> Iterator[list[ls.Weights]]:
 
 def _is_path(text: str) -> bool:
     """A spec either has a colon or is a bare word."""
-    exists = os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (pathlib raises on odd names)
+    exists = os.path.exists(expanded(text))  # noqa: PTH110 (pathlib raises on odd names)
     return exists or (":" not in text and any(character in text for character in "./"))
 
 

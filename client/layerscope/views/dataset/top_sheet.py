@@ -1,11 +1,13 @@
 """The top samples of some channels, as strips of pictures."""
 
 import io
+import operator
 from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image
 
+from layerscope.errors import InvalidInput
 from layerscope.options import GridOptions
 from layerscope.views import styles
 from layerscope.views.dataset.top import THUMBNAIL, Hit, Top
@@ -29,7 +31,10 @@ def draw_top(top: Top, pictures: Mapping[int, bytes], options: GridOptions) -> G
         if len(channels) < len(top.channels):
             notes.append(f"The {len(channels)} channels of {len(top.channels):,} with the highest scores.")
     else:
-        channels = top.channels[picked].tolist() if isinstance(picked, slice) else list(picked)
+        try:
+            channels = top.channels[picked].tolist() if isinstance(picked, slice) else list(map(operator.index, picked))
+        except (TypeError, ValueError):
+            raise InvalidInput(f"channels={picked!r:.60} is not valid; give whole numbers or a slice") from None
     if dead := int((top.rows[:, 0] < 0).sum()):
         notes.append(f"{dead:,} of {count_text(len(top.rows), 'channel')} dead (the same for every sample).")
     room, count = body_width(options), min(top.rows.shape[1], _MOST_SAMPLES)
