@@ -15,6 +15,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import layerscope as ls
+from layerscope._seam import serve as start_server
 from tests.models import tiny
 from tests.ui.browsing import choose_image
 from tests.ui.subjects import LABELS, MARKUP, OTHER, PHOTO, small
@@ -276,3 +277,21 @@ def test_empty_and_error_states_say_what_to_do(visit, scope):
     page.get_by_label("Switch between light and dark").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 16, 22)")
+
+
+def test_a_model_that_loads_late_is_marked_untrained(visit):
+    random = {"spec": "lenet", "weights": "none"}
+    server = start_server({"trained": "lenet", "first": random, "second": random}, listen="127.0.0.1:0", lazy=True)
+    try:
+        with ls.connect(server.address) as scope:
+            page = visit(scope, "model=first")
+            expect(page.get_by_role("button", name="Add an image")).to_be_visible()
+            assert {each.state for each in scope.models()} == {"unloaded"}
+            choose_image(page, PHOTO)
+            expect(badges := page.locator("#facts .badge")).to_have_text(["untrained"])
+            expect(page.locator("button.class")).to_have_count(5)
+            page.goto(page.url.partition("#")[0] + "#model=trained&view=parameters&against=model:second")
+            expect(badges).to_have_text(["second is untrained"])
+            page.close()
+    finally:
+        server.stop()

@@ -13,8 +13,15 @@ async function post(path, body, signal) {
   throw new Error(isJson ? (await response.json()).error : await response.text());
 }
 
+/** Any answer may have come from a model that the server loaded for it. */
+function answered(path) {
+  if (path !== "models") dispatchEvent(new Event("answer"));
+}
+
 export async function call(path, body, signal) {
-  return (await post(path, body, signal)).json();
+  const reply = await (await post(path, body, signal)).json();
+  answered(path);
+  return reply;
 }
 
 /** Calls `take` with each item of a streamed reply. */
@@ -29,6 +36,7 @@ export async function stream(path, body, signal, take) {
       const item = JSON.parse(line);
       if (item.error) throw new Error(item.error);
       take(item);
+      answered(path);
     }
   }
 }

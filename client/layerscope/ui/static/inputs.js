@@ -54,7 +54,7 @@ export class Inputs {
       return button(`${layer} · ${channel} ✕`, restore, { class: "chip", title: "Switch it on again" });
     };
     fill(this.#edits, state.off.length > 0 && [h("span.muted", null, "Switched off"), state.off.map(chip)]);
-    this.#predicting.run(question, async (signal) => {
+    this.#predicting.run([question, model.state], async (signal) => {
       fill(this.#problem);
       for (const element of this.#classes) element.ariaBusy = "true";
       if (!question) return;

@@ -28,6 +28,7 @@ const views = new Map([
 ]);
 const tabs = new Map([...views].map(([name, [title]]) => [name, h("a", null, title)]));
 let shown;
+let catalogue;
 
 function obstacle(view, model) {
   if (!model && view.needs) return notice("No model", "Start the viewer with a model, or with --server.");
@@ -47,8 +48,11 @@ function render(state, { models, server }) {
   }
   chooser.value = model?.name;
   const facts = [model?.params && `${compact(model.params)} parameters`, model?.device, server];
-  const untrained = model?.untrained && h("span.badge", null, "untrained");
-  fill(document.querySelector("#facts"), untrained, facts.filter(Boolean).join(" · "));
+  const others = name === "parameters" ? [state.source, state.against] : [];
+  const badges = models
+    .filter((each) => each.untrained && (each === model || others.includes(`model:${each.name}`)))
+    .map((each) => h("span.badge", null, each === model ? "untrained" : `${each.name} is untrained`));
+  fill(document.querySelector("#facts"), badges, facts.filter(Boolean).join(" · "));
 
   const message = obstacle(view, model);
   if (message || shown !== view) {
@@ -69,6 +73,29 @@ function ask(view, state, model) {
   if (question) return view.update(state, question);
   view.frame.stop();
   view.frame.say(inputs.invitation());
+}
+
+let refreshing = false;
+let stale = false;
+
+/** Models load and reload while the page is open. Asks at most once a second, and always after the latest cause. */
+async function refresh() {
+  stale = true;
+  if (refreshing || catalogue.models.every(({ state }) => state === "attached")) return;
+  refreshing = true;
+  while (stale) {
+    stale = false;
+    // A failure is for the views' own calls to report.
+    const { models } = await call("models").catch(() => catalogue);
+    // What a model gave stays on the page after it is unloaded, and so must what is known of its weights.
+    const known = catalogue.models.map((old) => models.find((now) => now.name === old.name && now.device) ?? old);
+    if (JSON.stringify(known) !== JSON.stringify(catalogue.models)) {
+      catalogue.models = known;
+      announce();
+    }
+    await new Promise((resolve) => setTimeout(resolve, 1000));
+  }
+  refreshing = false;
 }
 
 function setTheme(theme) {
@@ -96,7 +123,7 @@ addEventListener("resize", () => {
 });
 
 try {
-  const catalogue = await call("models");
+  catalogue = await call("models");
   const names = catalogue.models.map(({ name }) => name);
   chooser.hidden = !names.length;
   offer(
@@ -105,6 +132,7 @@ try {
   );
   fill(document.querySelector("nav"), [...tabs.values()]);
   follow((state) => render(state, catalogue));
+  for (const cause of ["answer", "focus"]) addEventListener(cause, refresh);
   announce();
 } catch (error) {
   fill(
