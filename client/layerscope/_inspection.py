@@ -45,21 +45,23 @@ class Inspection:
         return self
 
     def __next__(self) -> Result:
-        return next(self._results)
+        if (result := next(self._results, None)) is None:
+            self._assembler.finish()  # Each time, so that a stream that has failed is never taken for whole.
+            raise StopIteration
+        return result
 
     def collect(self) -> Results[Any]:
         """Waits for the results that are left, which must have different names."""
         with self:
-            return self._assembler.collect(self._results)
+            return self._assembler.collect(self)
 
     def by_probe(self, count: int) -> list[Results[Any]]:
         """Waits for the results that are left, and sorts them by which of the call's `count` probes gave them."""
         with self:
-            results = list(self._results)
+            results = list(self)
         return [self._assembler.collect(each for each in results if each.probe == probe) for probe in range(count)]
 
 
 def _assemble(stream: Stream, assembler: Assembler) -> Iterator[Result]:
     for message in stream:
         yield from (each for each in assembler.feed(message) if isinstance(each, Result))
-    assembler.finish()

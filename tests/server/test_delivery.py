@@ -91,6 +91,14 @@ def test_leaving_the_block_stops_the_pass(serve, flood):
     assert settled(lambda: len(ran)) < 200
 
 
+def test_a_stream_that_has_failed_is_never_taken_for_whole(serve):
+    results = serve(chain(first=nn.Tanh(), broken=nn.Linear(3, 3))).inspect(torch.zeros(1), ls.tensors())
+    with pytest.raises(ls.ModelError, match="broken"):
+        list(results)
+    with pytest.raises(ls.Unavailable, match="before its last message"):
+        results.collect()
+
+
 def test_a_timeout_stops_the_pass(serve):
     ran = []
     net = serve(nn.Sequential(*[Apply(lambda x: ran.append(time.sleep(0.05)) or x) for _ in range(200)]))
