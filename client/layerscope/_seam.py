@@ -71,7 +71,11 @@ def attach(model: Any, *, name: str = "model", listen: str = "127.0.0.1:50051", 
 
 
 def embedded(
-    *models: Any, config: StrPath | None = None, checkpoints: Sequence[StrPath] = (), **settings: Any
+    *models: Any,
+    config: StrPath | None = None,
+    checkpoints: Sequence[StrPath] = (),
+    shared_memory: bool | None = None,
+    **settings: Any,
 ) -> Scope:
     """Runs the real server in this process, on a private socket, until the scope is closed.
 
@@ -79,9 +83,10 @@ def embedded(
     `nn.Module`s, or to dicts of the settings that `models.toml` takes (with `module` in place of `spec` for a live
     one). `settings`, such as `weights=` and `device=`, apply to each, and `limits=ls.Limits(...)` to the server.
     With `lazy=True`, each model is loaded on its first use. A live module is left as it was found.
+    `shared_memory` is as for `connect`.
     """
     if "listen" in settings:
         raise InvalidInput("an embedded server is private; to listen, use `layerscope serve` or ls.attach")
-    shared_memory = wants_shared_memory(True, {})
+    shared_memory = wants_shared_memory(True, {"shared_memory": shared_memory})
     server = serve(models, listen=None, config=config, checkpoints=checkpoints, **settings)
     return Scope(Channel(Endpoint(parse_address(server.address), shared_memory=shared_memory)), server.stop)

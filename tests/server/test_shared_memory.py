@@ -24,7 +24,7 @@ from layerscope._seam import serve as start_server
 from layerscope.v1 import service_pb2, service_pb2_grpc
 from layerscope.v1.part_pb2 import Part, SharedMemory
 from layerscope.wire.frames import part_frame
-from layerscope_server.delivery import shared_memory
+from layerscope_server.delivery import ring
 from tests.access.calling import local_token
 from tests.oracle import assert_same, hooked
 from tests.relay import relay
@@ -100,7 +100,7 @@ def test_another_users_client_is_offered_nothing(server, monkeypatch):
 
 
 def test_a_server_whose_memory_is_out_of_reach_sends_data(server, monkeypatch):
-    monkeypatch.setattr(shared_memory, "SharedMemory", lambda process, id: SharedMemory(process=2**30, id=id))
+    monkeypatch.setattr(ring, "SharedMemory", lambda process, id: SharedMemory(process=2**30, id=id))
     assert share_of_bytes_on_the_wire(server) > 0.1
 
 
@@ -124,7 +124,7 @@ def test_any_sizes_arrive_whole_through_a_small_ring_at_any_pace(sizes, pause):
     model = counting(0) + nn.Sequential(
         *[Apply(lambda _, at=at, n=n: noise[at : at + n]) for at, n in enumerate(sizes)]
     )
-    with mock.patch.object(shared_memory, "_RING_BYTES", 4 * MIB), ls.embedded({"net": model}) as scope:
+    with mock.patch.object(ring, "_BYTES", 4 * MIB), ls.embedded({"net": model}) as scope:
         with scope.model("net").inspect(X, ls.tensors()) as results:
             got = {each.name: time.sleep(pause) or each.value for each in results}
         assert_same(got, hooked(model, X))
@@ -168,6 +168,30 @@ def test_kept_streams_and_a_stopped_server_hold_no_memory():
                 kept += [results, *zip(range(taken), results, strict=False)]
                 assert rings() > before
     assert rings() == before
+
+
+def test_streams_that_wait_to_be_read_hold_only_their_own_bytes(serve):
+    net, x = serve(counting(2)), X[:20_000]
+    waiting = []
+    for index in range(8):
+        results = net.inspect(x + index, ls.tensors())
+        waiting.append((results, [next(results), next(results)]))
+        time.sleep(0.05)
+    sizes = {}
+    for path in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            if "memfd:layerscope" in str(path.readlink()):
+                sizes[path.stat().st_ino] = path.stat().st_blocks * 512
+    assert len(sizes) > 4
+    assert sum(sizes.values()) < 4 * 32 * MIB
+    for index, (results, first) in enumerate(waiting):
+        assert_same({each.name: each.value for each in [*first, *results]}, hooked(counting(2), x + index))
+
+
+def test_a_slow_and_steady_reader_is_not_taken_for_stalled(serve):
+    net = serve(counting(60), limits=ls.Limits(stall_seconds=0.8))
+    with net.inspect(X, ls.tensors()) as results:
+        assert len([time.sleep(0.05) for _ in results]) == 62
 
 
 def test_a_replayed_message_is_refused_and_not_misread(server):

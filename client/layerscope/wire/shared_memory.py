@@ -33,10 +33,10 @@ class Mapped:
     """One memory file, as bytes and as words. A word is read or written in one step."""
 
     def __init__(self, descriptor: int) -> None:
-        memory = memoryview(mmap.mmap(descriptor, 0))
-        self.words = memory.cast("Q")
+        self.file = mmap.mmap(descriptor, 0)
+        self.words = memoryview(self.file).cast("Q")
         # numpy drops the interpreter's lock for a copy and takes it again, so no later store overtakes the copy.
-        self.bytes = np.frombuffer(memory, np.uint8)
+        self.bytes = np.frombuffer(self.file, np.uint8)
 
 
 def _open(offer: SharedMemory) -> Mapped | None:
@@ -68,8 +68,10 @@ class SharedReader:
     def read(self, piece: Shared, into: memoryview) -> None:
         """Raises ValueError if it is malformed."""
         memory, start = self._memory, piece.offset
-        if memory is None or os.getpid() != self._process:
-            raise Unavailable("this stream is closed, or was opened before a fork; call again")
+        if memory is None:
+            raise Unavailable("this stream is closed; read it inside its `with` block")
+        if os.getpid() != self._process:
+            raise Unavailable("this stream was opened before a fork; call ls.connect in the new process")
         if start % WORD or not 2 * WORD <= start <= len(memory.bytes) - piece.size:
             raise ValueError("shared data lies outside its memory")
         np.frombuffer(into, np.uint8)[:] = memory.bytes[start : start + piece.size]

@@ -11,6 +11,7 @@ import grpc
 from layerscope.errors import Unavailable
 from layerscope.limits import Limits
 from layerscope_server.delivery.inbox import Inbox
+from layerscope_server.delivery.shared_memory import Rings
 
 
 @dataclass(eq=False, slots=True)
@@ -27,6 +28,8 @@ class Call:
     reading_since: float | None = None
     writing_since: float | None = None
     last_written: float = 0
+    last_shared: float = 0
+    """When the client was last seen to read shared memory. A message may wait behind a whole ring of it."""
     inbox: Inbox[Any] | None = None
 
     def read(self, requests: Iterator[bytes]) -> bytes | None:
@@ -42,9 +45,10 @@ class Call:
         """How long the client has kept the server waiting. A server with nothing to say yet is waiting for nobody."""
         reading, writing, inbox = self.reading_since, self.writing_since, self.inbox
         if writing is not None:
-            return now - writing
+            return now - max(writing, self.last_shared)
         # A client may hold back its next message until it has the answer to the last.
-        return 0 if reading is None else now - max(reading, self.last_written, inbox.answered_at if inbox else 0)
+        answered = max(self.last_written, self.last_shared, inbox.answered_at if inbox else 0)
+        return 0 if reading is None else now - max(reading, answered)
 
 
 class Calls:
@@ -77,16 +81,18 @@ class Calls:
             self.closed = self.closed or "the server is stopping; call again when it is back"
             self._left.wait_for(lambda: not self._calls, seconds)
 
-    def drop_stalled(self, stopped: threading.Event) -> None:
+    def drop_stalled(self, stopped: threading.Event, rings: Rings) -> None:
         """Runs until `stopped`. A stalled client answers pings, so keepalive would leave it its thread for ever."""
         patience = self._limits.stall_seconds
         while not stopped.wait(min(1, patience / 4)):
-            self._drop(patience)
+            self._drop(patience, rings)
 
-    def _drop(self, patience: float) -> None:
+    def _drop(self, patience: float, rings: Rings) -> None:
         with self._lock:
             now = time.monotonic()
             for call in self._calls:
+                if rings.has_been_read(call.context):
+                    call.last_shared = now
                 if call.waited(now) > patience:
                     call.stalled = True
                     call.context.cancel()

@@ -95,7 +95,9 @@ class Server:
             self._observers.append(metrics.add)
             self.metrics_address = metrics.address
         stopped = threading.Event()
-        watchdog = threading.Thread(None, self._calls.drop_stalled, "layerscope-watchdog", [stopped], daemon=True)
+        watchdog = threading.Thread(
+            None, self._calls.drop_stalled, "layerscope-watchdog", [stopped, rings], daemon=True
+        )
         watchdog.start()
         stack.callback(watchdog.join)
         stack.callback(stopped.set)

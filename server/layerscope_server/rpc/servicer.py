@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from functools import partial
 
 import grpc
@@ -35,10 +36,6 @@ def cancellation(context: Context) -> Callable[[], None]:
     return check
 
 
-def _for_link(messages: Iterator[bytes], context: Context) -> Iterator[bytes]:
-    return adapt_to_link(messages) if ACCEPT_PACKED in context.invocation_metadata() else messages
-
-
 class Servicer:
     """Methods are named as in the contract. Those that carry results yield messages that are already serialised."""
 
@@ -65,13 +62,13 @@ class Servicer:
         return pb.ListCheckpointsResponse(checkpoints=self._catalogue.checkpoints.listing())
 
     def Inspect(self, request: pb.InspectRequest, context: Context) -> Iterator[bytes]:
-        return _for_link(self.inspect(request, context), context)
+        return self._for_link(self.inspect(request, context), context)
 
     def Upload(self, requests: Iterator[pb.UploadRequest], context: Context) -> Iterator[bytes]:
         first = next(requests, None)
         if first is None or not first.HasField("request"):
             raise InvalidInput("an upload did not begin with its request; send that first")
-        return _for_link(self.inspect(first.request, context, (message.data for message in requests)), context)
+        return self._for_link(self.inspect(first.request, context, (message.data for message in requests)), context)
 
     def Predict(self, request: pb.PredictRequest, context: Context) -> pb.PredictResponse:
         return predict(request, partial(self.inspect, context=context))
@@ -85,19 +82,24 @@ class Servicer:
         return diff_parameters(self._catalogue, request, cancellation(context))
 
     def Evaluate(self, requests: Inbox[evaluate_pb2.EvaluateRequest], context: Context) -> Iterator[bytes]:
-        return _for_link(self._stream(partial(evaluate, self._catalogue, requests), context), context)
+        return self._for_link(self._stream(partial(evaluate, self._catalogue, requests), context), context)
 
     def Watch(self, request: watch_pb2.WatchRequest, context: Context) -> Iterator[bytes]:
-        return _for_link(self._stream(partial(watch, self._catalogue, request), context), context)
+        return self._for_link(self._stream(partial(watch, self._catalogue, request), context), context)
 
     def inspect(
         self, request: pb.InspectRequest, context: Context, chunks: Iterator[bytes] | None = None
     ) -> Iterator[bytes]:
         return self._stream(partial(inspect, self._catalogue, request, Blobs(self._catalogue.limits, chunks)), context)
 
+    def _for_link(self, messages: Iterator[bytes], context: Context) -> Iterator[bytes]:
+        metadata = context.invocation_metadata()
+        return adapt_to_link(messages) if ACCEPT_PACKED in metadata and not self._rings.are_for(metadata) else messages
+
     def _stream(self, source: Callable[[Outbox], None], context: Context) -> Iterator[bytes]:
         """Runs `source` on a worker, and yields its messages meanwhile."""
-        with self._rings.lend(context.invocation_metadata()) as loan:
+        shares = self._rings.are_for(context.invocation_metadata())
+        with self._rings.lend(context) if shares else nullcontext() as loan:
             outbox = Outbox(self._catalogue.limits.queue_bytes, loan)
             if not context.add_callback(outbox.cancel):
                 return
