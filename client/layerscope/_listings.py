@@ -39,6 +39,7 @@ class ModelInfo:
     bytes: int
     error: str
     takes: tuple[str, ...]
+    buffers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

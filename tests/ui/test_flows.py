@@ -295,3 +295,16 @@ def test_a_model_that_loads_late_is_marked_untrained(visit):
             page.close()
     finally:
         server.stop()
+
+
+def test_only_parameters_are_offered_gradients(visit):
+    module = small()
+    module.register_buffer("scale", torch.ones(2))
+    module.conv.register_buffer("mask", torch.ones(2))
+    with ls.attach(module, listen="127.0.0.1:0") as attached, ls.connect(attached.address) as scope:
+        page = visit(scope)
+        expect(page.locator('.row[title="fc.bias@grad"]')).to_be_visible()
+        titles = set(page.locator(".row").evaluate_all("rows => rows.map((row) => row.title)"))
+        page.close()
+    assert {"scale", "conv.mask"} <= titles
+    assert {each for each in titles if "@grad" in each} == {f"{name}@grad" for name, _ in module.named_parameters()}

@@ -180,6 +180,7 @@ class ModelInfo(google.protobuf.message.Message):
     BYTES_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     TAKES_FIELD_NUMBER: builtins.int
+    BUFFERS_FIELD_NUMBER: builtins.int
     name: builtins.str
     spec: builtins.str
     """What the operator asked for, such as "torchvision:resnet50"."""
@@ -206,6 +207,10 @@ class ModelInfo(google.protobuf.message.Message):
     def takes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Which of "images", "prompts" and "sounds" it has a recipe for. Every model takes arrays."""
 
+    @property
+    def buffers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """For an attached model, the keys that are buffers, which have no gradient to watch."""
+
     def __init__(
         self,
         *,
@@ -222,8 +227,9 @@ class ModelInfo(google.protobuf.message.Message):
         bytes: builtins.int = ...,
         error: builtins.str = ...,
         takes: collections.abc.Iterable[builtins.str] | None = ...,
+        buffers: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["bytes", b"bytes", "classes", b"classes", "device", b"device", "dtype", b"dtype", "error", b"error", "name", b"name", "params", b"params", "recipe", b"recipe", "spec", b"spec", "state", b"state", "takes", b"takes", "untrained", b"untrained", "weights", b"weights"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["buffers", b"buffers", "bytes", b"bytes", "classes", b"classes", "device", b"device", "dtype", b"dtype", "error", b"error", "name", b"name", "params", b"params", "recipe", b"recipe", "spec", b"spec", "state", b"state", "takes", b"takes", "untrained", b"untrained", "weights", b"weights"]) -> None: ...
 
 global___ModelInfo = ModelInfo
 

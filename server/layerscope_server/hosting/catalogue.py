@@ -6,7 +6,7 @@ from layerscope.errors import InvalidInput
 from layerscope.limits import Limits
 from layerscope.v1 import result_pb2, service_pb2
 from layerscope_server.capture.resident import Resident
-from layerscope_server.capture.tree import count_params
+from layerscope_server.capture.tree import Tree, count_params
 from layerscope_server.hosting.folders import CheckpointFolders, Folders
 from layerscope_server.hosting.residency import Residency, Slot
 from layerscope_server.named import dtype_text
@@ -15,6 +15,11 @@ from layerscope_server.naming.selectors import check_selectors, select_sites
 
 def describe(resident: Resident) -> result_pb2.Start:
     return result_pb2.Start(source=resident.name, weights=resident.loaded.weights, untrained=resident.loaded.untrained)
+
+
+def _buffers(tree: Tree) -> list[str]:
+    sites = (tree.by_path | tree.aliases).items()
+    return [f"{path}.{name}" if path else name for path, site in sites for name in list(site.module._buffers)]
 
 
 def _info(slot: Slot) -> service_pb2.ModelInfo:
@@ -41,6 +46,7 @@ def _info(slot: Slot) -> service_pb2.ModelInfo:
         recipe="; ".join(str(recipe) for recipe in recipes.values() if recipe),
         takes=[kind for kind, recipe in recipes.items() if recipe],
         classes=len(loaded.labels or ()),
+        buffers=_buffers(resident.tree) if resident.attachment else (),
     )
 
 

@@ -47,14 +47,14 @@ export class Live {
     const every = whole(state.every) || 10;
     this.#every.value = every;
     frame.list.select(state.watch);
-    this.#listing.run(model.name, (signal) => this.#list(model.name, signal));
+    this.#listing.run(model.name, (signal) => this.#list(model, signal));
     if (!state.watch) return;
     // The width is no part of the key, since a new watch starts its history afresh.
     const request = { model: model.name, layer: state.watch, every };
     this.#watching.run(request, (signal) => this.#watch({ ...request, width: frame.width }, signal));
   }
 
-  async #list(model, signal) {
+  async #list({ name: model, buffers }, signal) {
     const { modules } = await call("modules", { model }, signal);
     const tree = new Tree(modules);
     const parents = new Set(modules.map(({ name }) => name.slice(0, Math.max(name.lastIndexOf("."), 0))));
@@ -64,8 +64,7 @@ export class Live {
     if (!current().watch) go({ watch: leaves[0]?.name ?? "@output" });
     await stream("parameters/stats", { source: `model:${model}` }, signal, ({ stats }) => {
       tree.add(stats.name).detail = `${shape(stats.shape)} · ${stats.dtype}`;
-      // A state dict does not say what is a buffer. For any but these, the server tells that there is no gradient.
-      if (!/\.running_(mean|var)$/.test(stats.name)) tree.add(`${stats.name}@grad`).detail = "gradient";
+      if (!buffers.includes(stats.name)) tree.add(`${stats.name}@grad`).detail = "gradient";
       this.frame.list.show(tree.roots);
     });
   }
