@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from http.client import HTTPConnection
+from itertools import islice
 from pathlib import Path
 
 import grpc
@@ -59,6 +60,19 @@ def test_one_log_line_a_call(start, tmp_path):
         ("GetServerInfo", None, "UNAUTHENTICATED"),
     ]
     assert rows[1]["received"] > DIGIT.nbytes and rows[1]["ms"] > 0 and "127.0.0.1" in rows[1]["peer"]
+
+
+def test_an_evaluation_that_ends_is_logged_as_a_success(start, tmp_path):
+    server, digits = start("lenet", log=tmp_path / "log"), np.zeros((9, 1, 32, 32), np.float32)
+    with ls.connect(server.address) as scope:
+        net = scope.model("lenet")
+        net.evaluate(digits, ls.stats(), out=tmp_path / "run")
+        for taken in (9, 1):
+            with net.stream(digits, ls.stats(), batch_size=2) as batches:
+                list(islice(batches, taken))
+    server.stop()
+    rows = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    assert [row["status"] for row in rows if row["method"] == "Evaluate"] == ["OK", "OK", "CANCELLED"]
 
 
 def test_only_serve_logs_by_default(start, capfd, caplog):

@@ -5,13 +5,14 @@ import time
 from array import array
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, Self
 
 from layerscope._assembler import Assembler, cut_short
 from layerscope._channel import Channel, Stream
-from layerscope.errors import InvalidInput, Timeout, Unauthenticated, Unavailable
+from layerscope.errors import Error, InvalidInput, Timeout, Unauthenticated, Unavailable
 from layerscope.evaluation.parcels import Parcel, pack
 from layerscope.results import Origin, Result, Results
 from layerscope.v1.evaluate_pb2 import BatchMark, EvaluateRequest, Evaluation
@@ -46,7 +47,6 @@ class Link:
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._stream: Stream | None = None
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
-        self._assembler = Assembler()
         self._flying: deque[Parcel] = deque()
         self._answered: list[tuple[Sequence[bytes], Sequence[int]]] = []  # Each batch's server files, and digests.
 
@@ -59,8 +59,12 @@ class Link:
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, failure: object, *_: object) -> None:
+        with closing(self), suppress(Error):
+            if self._stream is not None and not (failure or self._flying):
+                # Only the server can end the call with OK, and otherwise its log would say CANCELLED.
+                self._requests.put(None)
+                deque(self._parts, maxlen=0)
 
     def close(self) -> None:
         """Ends the stream. `answers` opens another if it is used again."""
