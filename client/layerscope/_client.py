@@ -1,7 +1,6 @@
 """The synchronous client: a thin shell that sends what `_requests` builds and returns what `_assembler` makes."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self, Unpack
 
@@ -21,7 +20,7 @@ from layerscope.options import GridOptions, Reduction, Selector, StatsOptions
 from layerscope.results import Results
 from layerscope.runs import Run
 from layerscope.v1 import service_pb2 as pb
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, path_text
 from layerscope.views.grid import Grid
 from layerscope.views.stats import Stats
 from layerscope.views.text import printable
@@ -94,9 +93,9 @@ class Scope:
         reply = self._channel.unary("ListCheckpoints", pb.ListCheckpointsRequest(), pb.ListCheckpointsResponse, timeout)
         return [decode_listing(CheckpointInfo, each) for each in reply.checkpoints]
 
-    def checkpoint(self, path: str | os.PathLike[str]) -> "Weights":
+    def checkpoint(self, path: StrPath) -> "Weights":
         """A checkpoint on the server: one that `checkpoints` lists or, if it is embedded, any file of yours."""
-        return Weights(self._channel, pb.Weights(checkpoint=os.fspath(path)))
+        return Weights(self._channel, pb.Weights(checkpoint=path_text(path)))
 
     def render(self, array: Any, *, timeout: float | None = None, **options: Unpack[GridOptions]) -> Grid:
         """Draws an array from any framework. `layout=` says what its axes are."""

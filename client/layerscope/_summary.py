@@ -10,7 +10,7 @@ from typing import Any
 from layerscope.errors import InvalidInput
 from layerscope.results import Origin
 from layerscope.v1 import result_pb2
-from layerscope.views.files import StrPath, write_atomic
+from layerscope.views.files import StrPath, expanded, write_atomic
 from layerscope.views.text import printable, shape_text
 
 Shape = tuple[int, ...]
@@ -75,7 +75,7 @@ class Summary:
 
     def save(self, path: StrPath) -> Path:
         """Writes `to_dict()` to a .json file, and the table to any other."""
-        if Path(path).suffix.lower() == ".json":
+        if expanded(path).suffix.lower() == ".json":
             return write_atomic(path, json.dumps(self.to_dict(), indent=1).encode())
         return write_atomic(path, f"{self}\n".encode())
 

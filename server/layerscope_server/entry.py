@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -10,7 +9,7 @@ from torch import nn
 from layerscope.errors import Error, InvalidInput
 from layerscope.limits import Limits
 from layerscope.listening import Listening
-from layerscope.views.files import StrPath
+from layerscope.views.files import StrPath, expanded
 from layerscope_models import training
 from layerscope_models.config import ModelConfig, model_config, read_config
 from layerscope_models.loading import adopt
@@ -51,7 +50,7 @@ def _plan(
 ) -> dict[str, tuple[ModelConfig, nn.Module | None]]:
     entries = list(_entries(models))
     if config is not None:
-        entries += [(name, each.model_dump(exclude_unset=True)) for name, each in read_config(Path(config)).items()]
+        entries += [(name, each.model_dump(exclude_unset=True)) for name, each in read_config(expanded(config)).items()]
     given = {key: value for key, value in settings.items() if value is not None}
     if given.get("weights", "none") != "none" and len(entries) != 1:
         raise InvalidInput("--weights goes with one model only; give each model its weights in a --config file")

@@ -78,7 +78,7 @@ def test_nothing_is_written_to_what_is_no_path(serve, tmp_path, path):
     net, x = serve(small_cnn()), pictures(2)
     run = net.evaluate((x, np.arange(2)), ls.top("stem"), out="run")
     values = [net.activations(x, "stem"), net.grids(x, "stem"), net.stats(x, "stem"), net.compare(x, x), net.diff(net)]
-    values += [values[1]["stem"], values[2]["stem"], run.top("stem"), run.confusion]
+    values += [values[1]["stem"], values[2]["stem"], run.top("stem"), run.confusion, net.summary(x)]
     calls = [lambda path: net.evaluate(x, out=path), lambda path: net.evaluate(path, out="other"), ls.open_run]
     calls += [lambda path: net.evaluate(ls.remote(path), out="other"), lambda path: create_app(None, runs=[path])]
     for call in calls + [each.save for each in values]:
