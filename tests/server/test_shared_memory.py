@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
 from unittest import mock
 
@@ -183,9 +184,21 @@ def test_streams_that_wait_to_be_read_hold_only_their_own_bytes(serve):
             if "memfd:layerscope" in str(path.readlink()):
                 sizes[path.stat().st_ino] = path.stat().st_blocks * 512
     assert len(sizes) > 4
-    assert sum(sizes.values()) < 4 * 32 * MIB
+    assert sum(sizes.values()) < 8 * MIB
     for index, (results, first) in enumerate(waiting):
         assert_same({each.name: each.value for each in [*first, *results]}, hooked(counting(2), x + index))
+
+
+def test_a_stream_that_is_left_early_hands_its_ring_on(serve):
+    model = counting(10)
+    net = serve(model)
+    with mock.patch.object(os, "memfd_create", wraps=os.memfd_create) as made:
+        for _ in range(3):
+            with net.inspect(-X, ls.tensors()) as results:
+                assert len(list(islice(results, 2))) == 2
+            time.sleep(0.2)
+        assert_same(net.activations(X), hooked(model, X))
+    assert made.call_count == 1
 
 
 def test_a_slow_and_steady_reader_is_not_taken_for_stalled(serve):

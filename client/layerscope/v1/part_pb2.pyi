@@ -147,7 +147,9 @@ class SharedMemory(google.protobuf.message.Message):
     descriptor: builtins.int
     id: builtins.int
     ticket: builtins.int
-    """To accept, map the file and store this in its first word. A word is 8 bytes, and is stored in one step."""
+    """To accept, map the file and store this in its first word. A word is 8 bytes, and is stored in one step.
+    Store it in the second word once you will read no more, so that the file can serve another call.
+    """
     def __init__(
         self,
         *,

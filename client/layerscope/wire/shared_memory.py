@@ -3,6 +3,7 @@
 import mmap
 import os
 import sys
+import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from layerscope.errors import Unavailable
 from layerscope.v1.part_pb2 import Shared, SharedMemory
 
 WORD = 8
+ACCEPTED, LEFT = 0, 1
+"""The words in which a client stores its ticket."""
 
 
 def sharing_metadata() -> tuple[str, str] | None:
@@ -52,29 +55,38 @@ def _open(offer: SharedMemory) -> Mapped | None:
 
 
 class SharedReader:
+    """Another thread may close it."""
+
     def __init__(self) -> None:
         self._memory: Mapped | None = None
+        self._ticket = 0
         self._process = os.getpid()
+        self._lock = threading.Lock()
 
     def accept(self, offer: SharedMemory) -> None:
         """If the memory is out of reach, the server never sees its ticket, and goes on sending `data`."""
-        self._memory = _open(offer) if sys.platform == "linux" else None
-        if self._memory:
-            self._memory.words[0] = offer.ticket
+        if sys.platform == "linux" and os.getpid() == self._process and (memory := _open(offer)):
+            self._ticket = memory.words[ACCEPTED] = offer.ticket
+            self._memory = memory
 
     def close(self) -> None:
-        self._memory = None
+        if self._memory and os.getpid() == self._process:
+            with self._lock:
+                memory, self._memory = self._memory, None
+            if memory:
+                memory.words[LEFT] = self._ticket
 
     def read(self, piece: Shared, into: memoryview) -> None:
         """Raises ValueError if it is malformed."""
-        memory, start = self._memory, piece.offset
-        if memory is None:
-            raise Unavailable("this stream is closed; read it inside its `with` block")
         if os.getpid() != self._process:
             raise Unavailable("this stream was opened before a fork; call ls.connect in the new process")
-        if start % WORD or not 2 * WORD <= start <= len(memory.bytes) - piece.size:
-            raise ValueError("shared data lies outside its memory")
-        np.frombuffer(into, np.uint8)[:] = memory.bytes[start : start + piece.size]
-        if memory.words[start // WORD - 1] != piece.serial:
-            raise ValueError("shared data has been read before")
-        memory.words[start // WORD - 1] = 0
+        with self._lock:
+            memory, start = self._memory, piece.offset
+            if memory is None:
+                raise Unavailable("this stream is closed; read it inside its `with` block")
+            if start % WORD or not 3 * WORD <= start <= len(memory.bytes) - piece.size:
+                raise ValueError("shared data lies outside its memory")
+            np.frombuffer(into, np.uint8)[:] = memory.bytes[start : start + piece.size]
+            if memory.words[start // WORD - 1] != piece.serial:
+                raise ValueError("shared data has been read before")
+            memory.words[start // WORD - 1] = 0

@@ -11,7 +11,7 @@ from itertools import count
 import numpy as np
 
 from layerscope.v1.part_pb2 import Shared, SharedMemory
-from layerscope.wire.shared_memory import WORD, Mapped, file_name
+from layerscope.wire.shared_memory import ACCEPTED, LEFT, WORD, Mapped, file_name
 
 _BYTES = 32 << 20
 _LINE = 64  # A piece starts on a cache line, and the line before it holds its serial number.
@@ -26,16 +26,20 @@ class Ring:
         self.offer.descriptor = descriptor = os.memfd_create(file_name(self.offer))
         weakref.finalize(self, os.close, descriptor).atexit = False
         os.fchmod(descriptor, 0o600)
-        os.posix_fallocate(descriptor, 0, _BYTES)  # Memory that ran out later would be a SIGBUS.
+        os.ftruncate(descriptor, _BYTES)
+        self._reserved = 0
+        self._reserve(_FIRST)
         self._memory = Mapped(descriptor)
         self._unread: deque[Shared] = deque()
         self._serials = count(1)
 
     def is_accepted(self) -> bool:
-        return self._memory.words[0] == self.offer.ticket
+        return self._memory.words[ACCEPTED] == self.offer.ticket
 
     def oldest(self) -> Shared | None:
-        """The first piece that has not been read."""
+        """The first piece that the reader may yet come for."""
+        if self._memory.words[LEFT] == self.offer.ticket:
+            self._unread.clear()
         while self._unread and not self._memory.words[self._unread[0].offset // WORD - 1]:
             self._unread.popleft()
         return self._unread[0] if self._unread else None
@@ -52,6 +56,10 @@ class Ring:
                 start, limit = _FIRST, oldest.offset - _LINE
         if start + size > limit:
             return None
+        try:
+            self._reserve(start + size)
+        except OSError:
+            return None
         self._unread.append(piece := Shared(offset=start, size=size, serial=next(self._serials)))
         self._memory.words[start // WORD - 1] = piece.serial
         self._memory.bytes[start : start + size] = np.frombuffer(data, np.uint8)
@@ -67,3 +75,9 @@ class Ring:
                 with suppress(OSError):  # Some sandboxes lack it.
                     self._memory.file.madvise(mmap.MADV_REMOVE, free, size)
             free = end + -end % mmap.PAGESIZE
+
+    def _reserve(self, end: int) -> None:
+        """Pages are taken as they are first needed, and here, since a write that found none would be a SIGBUS."""
+        if end > self._reserved:
+            os.posix_fallocate(self.offer.descriptor, self._reserved, end - self._reserved)
+            self._reserved = end
