@@ -131,11 +131,10 @@ class Rings:
 
     def _take(self) -> Ring | None:
         with self._lock, suppress(OSError):
-            # A ring with unread pieces is left to its reader, who may yet come for them.
-            while self._spare and self._spare[-1].oldest():
-                self._spare.pop().retire()
             if self._lent < _RINGS:
-                ring = self._spare.pop() if self._spare else Ring()
+                # The reader of an earlier call may yet come for its pieces.
+                free = [at for at, ring in enumerate(self._spare) if not ring.oldest()]
+                ring = self._spare.pop(free[-1]) if free else Ring()
                 self._lent += 1
                 return ring
         return None
