@@ -25,7 +25,7 @@ from layerscope._seam import serve as start_server
 from layerscope.v1 import service_pb2, service_pb2_grpc
 from layerscope.v1.part_pb2 import Part, SharedMemory
 from layerscope.wire.frames import part_frame
-from layerscope_server.delivery import ring
+from layerscope_server.delivery import ring, shared_memory
 from tests.access.calling import local_token
 from tests.oracle import assert_same, hooked
 from tests.relay import relay
@@ -171,10 +171,12 @@ def test_kept_streams_and_a_stopped_server_hold_no_memory():
     assert rings() == before
 
 
-def test_streams_that_wait_to_be_read_hold_only_their_own_bytes(serve):
+def test_streams_that_wait_to_be_read_hold_only_their_own_bytes(serve, monkeypatch):
+    monkeypatch.setattr(shared_memory, "_RINGS", 1)
     net, x = serve(counting(2)), X[:20_000]
     waiting = []
-    for index in range(8):
+    for index in range(6):
+        net.activations(X.repeat(4))  # It takes the pages of a ring, which the next call is lent.
         results = net.inspect(x + index, ls.tensors())
         waiting.append((results, [next(results), next(results)]))
         time.sleep(0.05)
@@ -184,7 +186,7 @@ def test_streams_that_wait_to_be_read_hold_only_their_own_bytes(serve):
             if "memfd:layerscope" in str(path.readlink()):
                 sizes[path.stat().st_ino] = path.stat().st_blocks * 512
     assert len(sizes) > 4
-    assert sum(sizes.values()) < 8 * MIB
+    assert sorted(sizes.values())[-2] < MIB
     for index, (results, first) in enumerate(waiting):
         assert_same({each.name: each.value for each in [*first, *results]}, hooked(counting(2), x + index))
 

@@ -23,7 +23,7 @@ FLUSH = b""
 
 _LEAST_BYTES = 64 << 10
 _PATIENCE_SECONDS, _POLL_SECONDS = 0.004, 0.0001
-_RINGS, _SPARE_RINGS = 8, 2
+_RINGS = 8  # The most that are lent, and the most that are kept.
 
 
 def _soon(attempt: Callable[[], T]) -> T:
@@ -98,7 +98,7 @@ class Loan:
 
 
 class Rings:
-    """A server's rings. A few are kept between calls, since fresh pages cost ten times what the copy into them does."""
+    """A server's rings. They are kept between calls, since fresh pages cost ten times what the copy into them does."""
 
     def __init__(self) -> None:
         self._wish = sharing_metadata() if hasattr(os, "memfd_create") else None
@@ -143,5 +143,5 @@ class Rings:
         with self._lock:
             self._lent -= 1
             self._spare.append(ring)
-            if len(self._spare) > _SPARE_RINGS:
+            if len(self._spare) > _RINGS:
                 self._spare.pop(0).retire()
