@@ -26,7 +26,7 @@ from layerscope.v1 import service_pb2, service_pb2_grpc
 from layerscope.v1.part_pb2 import Part, SharedMemory
 from layerscope.wire.frames import part_frame
 from layerscope_server.delivery import ring, shared_memory
-from tests.access.calling import local_token
+from tests.access.calling import local_token, until
 from tests.oracle import assert_same, hooked
 from tests.relay import relay
 from tests.toys import Apply
@@ -201,6 +201,14 @@ def test_a_stream_that_is_left_early_hands_its_ring_on(serve):
             time.sleep(0.2)
         assert_same(net.activations(X), hooked(model, X))
     assert made.call_count == 1
+
+
+def test_an_idle_server_gives_its_rings_back(serve, monkeypatch):
+    before, net = rings(), serve(counting(2))
+    net.activations(X)
+    assert rings() > before
+    monkeypatch.setattr(shared_memory, "_KEEP_SECONDS", 0)
+    assert until(lambda: rings() == before)
 
 
 def test_a_slow_and_steady_reader_is_not_taken_for_stalled(serve):

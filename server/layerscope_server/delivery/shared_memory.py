@@ -3,6 +3,7 @@
 It never holds a stream up: what finds no room in good time goes as `data`, and the queue does the waiting.
 """
 
+import math
 import os
 import threading
 import time
@@ -23,6 +24,7 @@ FLUSH = b""
 
 _LEAST_BYTES = 64 << 10
 _PATIENCE_SECONDS, _POLL_SECONDS = 0.004, 0.0001
+_KEEP_SECONDS = 10
 _RINGS = 8  # The most that are lent, and the most that are kept.
 
 
@@ -103,7 +105,8 @@ class Rings:
     def __init__(self) -> None:
         self._wish = sharing_metadata() if hasattr(os, "memfd_create") else None
         self._loans: dict[object, Loan] = {}
-        self._spare: list[Ring] = []
+        self._spare: dict[Ring, float] = {}
+        """When each came back, the oldest first."""
         self._lent = 0
         self._lock = threading.Lock()
 
@@ -124,17 +127,18 @@ class Rings:
     def has_been_read(self, call: object) -> bool:
         return (loan := self._loans.get(call)) is not None and loan.has_been_read()
 
+    def drop_idle(self) -> None:
+        self._drop(time.monotonic() - _KEEP_SECONDS)
+
     def close(self) -> None:
-        with self._lock:
-            while self._spare:
-                self._spare.pop().retire()
+        self._drop(math.inf)
 
     def _take(self) -> Ring | None:
         with self._lock, suppress(OSError):
             if self._lent < _RINGS:
                 # The reader of an earlier call may yet come for its pieces.
-                free = [at for at, ring in enumerate(self._spare) if not ring.oldest()]
-                ring = self._spare.pop(free[-1]) if free else Ring()
+                ring = next((each for each in reversed(self._spare) if not each.oldest()), None) or Ring()
+                self._spare.pop(ring, None)
                 self._lent += 1
                 return ring
         return None
@@ -142,6 +146,12 @@ class Rings:
     def _give_back(self, ring: Ring) -> None:
         with self._lock:
             self._lent -= 1
-            self._spare.append(ring)
-            if len(self._spare) > _RINGS:
-                self._spare.pop(0).retire()
+            self._spare[ring] = time.monotonic()
+        self.drop_idle()
+
+    def _drop(self, before: float) -> None:
+        with self._lock:
+            for ring, since in list(self._spare.items()):
+                if since < before or len(self._spare) > _RINGS:
+                    del self._spare[ring]
+                    ring.retire()

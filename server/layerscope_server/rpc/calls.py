@@ -81,18 +81,13 @@ class Calls:
             self.closed = self.closed or "the server is stopping; call again when it is back"
             self._left.wait_for(lambda: not self._calls, seconds)
 
-    def drop_stalled(self, stopped: threading.Event, rings: Rings) -> None:
-        """Runs until `stopped`. A stalled client answers pings, so keepalive would leave it its thread for ever."""
-        patience = self._limits.stall_seconds
-        while not stopped.wait(min(1, patience / 4)):
-            self._drop(patience, rings)
-
-    def _drop(self, patience: float, rings: Rings) -> None:
+    def drop_stalled(self, rings: Rings) -> None:
+        """A stalled client answers pings, so keepalive would leave it its thread for ever."""
         with self._lock:
             now = time.monotonic()
             for call in self._calls:
                 if rings.has_been_read(call.context):
                     call.last_shared = now
-                if call.waited(now) > patience:
+                if call.waited(now) > self._limits.stall_seconds:
                     call.stalled = True
                     call.context.cancel()

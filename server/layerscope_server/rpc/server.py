@@ -95,12 +95,15 @@ class Server:
             self._observers.append(metrics.add)
             self.metrics_address = metrics.address
         stopped = threading.Event()
-        watchdog = threading.Thread(
-            None, self._calls.drop_stalled, "layerscope-watchdog", [stopped, rings], daemon=True
-        )
+        watchdog = threading.Thread(None, self._tend, "layerscope-watchdog", [stopped, rings], daemon=True)
         watchdog.start()
         stack.callback(watchdog.join)
         stack.callback(stopped.set)
+
+    def _tend(self, stopped: threading.Event, rings: Rings) -> None:
+        while not stopped.wait(min(1, self.catalogue.limits.stall_seconds / 4)):
+            self._calls.drop_stalled(rings)
+            rings.drop_idle()
 
     def _add_services(self, gate: Gate, servicer: Servicer) -> None:
         adapter = OpenInference(self.catalogue, servicer)
