@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-# Each bar's label, and the text that marks its row of a table.
+# Each bar's label, and the text that marks its row of a table. Its ratio is the row's last: that of gRPC alone.
 BARS = {
     "All layers, batch 8: Triton": "| 8 | Triton",
     "All layers, batch 1: Triton": "| 1 | Triton",
@@ -26,7 +26,7 @@ lines = (DOCS / "performance.md").read_text().splitlines()
 cells = [next(line for line in lines if mark in line).split("|")[-2] for mark in BARS.values()]
 ratios = [float(re.findall(r"[\d.]+", cell)[0]) for cell in cells]
 figure = Figure(figsize=(8, 4), layout="constrained")
-axes = figure.add_subplot(xscale="log", xlim=(0.4, 70), xlabel="times as fast as the peer, on 2 CPU cores")
+axes = figure.add_subplot(xscale="log", xlim=(0.4, 70), xlabel="times as fast as the peer, over gRPC on 2 CPU cores")
 colours = ["#2166ac" if ratio > 1 else "#b2182b" for ratio in ratios]
 bars = axes.barh(list(BARS), [ratio - 1 for ratio in ratios], left=1, color=colours)
 axes.bar_label(bars, [f"{ratio:g}×" for ratio in ratios], padding=3)

@@ -82,14 +82,14 @@ def _interfaces(address: str, token: str, folder: Path) -> None:
         secure = stack.enter_context(processes.layerscope(spec, "--tls"))
         net, with_tls = (stack.enter_context(ls.connect(each)).model("convnext") for each in (address, secure.address))
         sharing = stack.enter_context(ls.connect(address, shared_memory=True)).model("convnext")
-        embedded = stack.enter_context(ls.embedded(spec)).model("convnext")
+        embedded = stack.enter_context(ls.embedded(spec, shared_memory=True)).model("convnext")
         pool = stack.enter_context(ThreadPoolExecutor(_CLIENTS))
         print("\nAll layers of ConvNeXt-T, in ms")
         for label, work in {
             "Python client": partial(net.activations, x),
             "with shared memory": partial(sharing.activations, x),
             "with TLS": partial(with_tls.activations, x),
-            "embedded": partial(embedded.activations, x),
+            "embedded, with shared memory": partial(embedded.activations, x),
             "plain stubs": _stub(address, token, x),
             "saved as safetensors": lambda: net.activations(x).save(folder / "x.safetensors"),
             "command line, saved": partial(
