@@ -16,7 +16,7 @@ from layerscope.wire.frames import result_frames
 from layerscope.wire.packing import Packer, Unpacker
 from layerscope_server.delivery import link
 from tests.oracle import assert_same, hooked
-from tests.relay import relay
+from tests.relay import Relay
 from tests.toys import Apply
 
 TOKEN = "a-token-for-the-relay-test"
@@ -40,9 +40,9 @@ def test_a_slow_link_carries_fewer_bytes_and_the_same_bits(server):
     x = torch.randn(300_001) * 9
     x[:3] = torch.tensor([-0.0, torch.nan, -torch.inf])
     expected = hooked(model, x)
-    with relay(address, 40e6) as (slow, sizes), ls.connect(slow, shared_memory=False) as scope:
+    with Relay(address, 40e6) as slow, ls.connect(slow.address, shared_memory=False) as scope:
         assert_same(scope.model("net").activations(x), expected)
-    assert sum(sizes) < 0.7 * sum(value.nbytes for value in expected.values())
+    assert sum(slow.sizes) < 0.7 * sum(value.nbytes for value in expected.values())
 
 
 @pytest.mark.parametrize(("seconds", "packs"), [([4e-4] * 20 + [0.03] + [4e-4] * 20, False), ([8e-3] * 41, True)])

@@ -6,8 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
-from threading import Thread
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -117,47 +116,3 @@ def contents(out):
 
 def token_of(address):
     return find_endpoint(address, {}).secrets()[0] or None
-
-
-class Relay:
-    """A link to a server that can be cut. New connections go to whatever `target` is then."""
-
-    def __init__(self, target):
-        self._listener, self._sockets = socket.create_server(("127.0.0.1", 0)), []
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.target = target
-        Thread(target=self._accept, daemon=True).start()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.close()
-
-    def cut(self):
-        while self._sockets:
-            _shut(self._sockets.pop())
-
-    def close(self):
-        _shut(self._listener)
-        self.cut()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                near = self._listener.accept()[0]
-                ends = near, socket.create_connection(("127.0.0.1", int(self.target.rpartition(":")[2])))
-                self._sockets += ends
-                for pair in (ends, ends[::-1]):
-                    Thread(target=_pump, args=pair, daemon=True).start()
-
-
-def _shut(end):
-    with end, suppress(OSError):
-        end.shutdown(socket.SHUT_RDWR)
-
-
-def _pump(source, sink):
-    with suppress(OSError):
-        while data := source.recv(1 << 16):
-            sink.sendall(data)

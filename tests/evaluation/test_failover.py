@@ -10,7 +10,7 @@ import layerscope as ls
 from layerscope._seam import serve as start_server
 from layerscope.listening import Listening
 from layerscope.runs import writer
-from tests.evaluation import kills
+from tests.relay import Relay
 
 FILES, PROBE = 200, ls.tensors("@input", pool="max")
 
@@ -32,7 +32,7 @@ def replicas(tmp_path):
         relay.cut()
 
     with ExitStack() as stack:
-        relay = stack.enter_context(kills.Relay(start("first", ())))
+        relay = stack.enter_context(Relay(start("first", ())))
         yield stack.enter_context(ls.connect(relay.address, token="secret")).model("lenet"), fail_over
 
 

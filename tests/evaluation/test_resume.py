@@ -17,6 +17,7 @@ import layerscope as ls
 from layerscope._seam import serve as start_server
 from layerscope.runs import store, writer
 from tests.evaluation import kills
+from tests.relay import Relay
 from tests.toys import pictures, small_cnn
 
 PROBES = ls.tensors("stem", pool="max"), ls.stats("stem"), ls.top("stem", k=3)
@@ -201,7 +202,7 @@ def test_a_stream_outlives_a_cut_link_and_gives_up_on_a_lost_one(served):
     x, cuts = np.random.default_rng(0).standard_normal((24, 1, 32, 32), np.float32), []
     with ls.connect(served) as direct:
         expected = [batch.results["@input"] for batch in direct.model("lenet").stream(x, ls.tensors("@input"))]
-    with kills.Relay(served) as relay, ls.connect(relay.address, token=kills.token_of(served)) as scope:
+    with Relay(served) as relay, ls.connect(relay.address, token=kills.token_of(served)) as scope:
         net = scope.model("lenet")
         for batch in net.stream(x, ls.tensors("@input"), batch_size=2):
             cuts.append(batch.results["@input"])

@@ -28,7 +28,7 @@ from layerscope.wire.frames import part_frame
 from layerscope_server.delivery import ring, shared_memory
 from tests.access.calling import local_token, until
 from tests.oracle import assert_same, hooked
-from tests.relay import relay
+from tests.relay import Relay
 from tests.toys import Apply
 
 MIB = 2**20
@@ -41,14 +41,18 @@ def counting(layers):
     return nn.Sequential(nn.Identity(), pause, *[Apply(lambda x: x.add_(1)) for _ in range(layers)])
 
 
+def open_rings():
+    """The `stat` of each of this process's descriptors of shared memory."""
+    for path in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            if "memfd:layerscope" in str(path.readlink()):
+                yield path.stat()
+
+
 def rings():
     """This process's descriptors and mappings of shared memory."""
     gc.collect()
-    links = []
-    for path in Path("/proc/self/fd").iterdir():
-        with suppress(OSError):
-            links.append(str(path.readlink()))
-    return sum("memfd:layerscope" in each for each in [*links, *Path("/proc/self/maps").read_text().splitlines()])
+    return len(list(open_rings())) + Path("/proc/self/maps").read_text().count("memfd:layerscope")
 
 
 @pytest.fixture
@@ -65,11 +69,11 @@ class Passing(grpc.UnaryStreamClientInterceptor):
 
 def share_of_bytes_on_the_wire(address, **access):
     expected = hooked(counting(20), X)
-    with relay(address) as (near, sizes), ls.connect(near, token=local_token(address), **access) as scope:
+    with Relay(address) as relay, ls.connect(relay.address, token=local_token(address), **access) as scope:
         got = scope.model("net").activations(X)
     assert_same(got, expected)
     assert all(value.flags.writeable for value in got.values())
-    return sum(sizes) / sum(value.nbytes for value in expected.values())
+    return sum(relay.sizes) / sum(value.nbytes for value in expected.values())
 
 
 @pytest.mark.parametrize(
@@ -153,12 +157,12 @@ def test_more_clients_than_rings(serve):
 
 def test_an_evaluation_shares_its_batches(server):
     data = torch.randn(6, MIB // 4)
-    with relay(server) as (near, sizes), ls.connect(near, token=local_token(server)) as scope:
+    with Relay(server) as relay, ls.connect(relay.address, token=local_token(server)) as scope:
         with scope.model("net").stream(data, ls.tensors(), batch_size=2) as batches:
             got = [batch.results for batch in batches]
         for results, x in zip(got, data.split(2), strict=True):
             assert_same(results, hooked(counting(20), x))
-    assert sum(sizes) < 0.5 * 22 * data.nbytes
+    assert sum(relay.sizes) < 0.5 * 22 * data.nbytes
 
 
 def test_kept_streams_and_a_stopped_server_hold_no_memory():
@@ -180,11 +184,7 @@ def test_streams_that_wait_to_be_read_hold_only_their_own_bytes(serve, monkeypat
         results = net.inspect(x + index, ls.tensors())
         waiting.append((results, [next(results), next(results)]))
         time.sleep(0.05)
-    sizes = {}
-    for path in Path("/proc/self/fd").iterdir():
-        with suppress(OSError):
-            if "memfd:layerscope" in str(path.readlink()):
-                sizes[path.stat().st_ino] = path.stat().st_blocks * 512
+    sizes = {each.st_ino: each.st_blocks * 512 for each in open_rings()}
     assert len(sizes) > 4
     assert sorted(sizes.values())[-2] < MIB
     for index, (results, first) in enumerate(waiting):
