@@ -28,8 +28,7 @@ class Outbox:
         """Entered while the source waits for room, so that it can let go of what others need."""
         self._queue = ByteQueue(capacity)
         self._loan = loan
-        self._burst: int | None = None
-        """While the source shares its cores with the sender: how many bytes it puts before it stands aside."""
+        self._shares_cores = False
         self._since_burst = 0
         self._error: BaseException | None = None
 
@@ -73,11 +72,11 @@ class Outbox:
 
         Side by side both would be slower: each parallel operation waits for the thread that the sender displaced.
         """
-        self._burst, self._since_burst = _FIRST_BURST_BYTES, 0
+        self._shares_cores, self._since_burst = True, 0
         try:
             yield
         finally:
-            self._burst = None
+            self._shares_cores = False
             if self._queue.held:
                 self._queue.held = False
                 self._queue.flush()
@@ -91,9 +90,9 @@ class Outbox:
             if frame != FLUSH:
                 self.put_later(frame, len(frame))
                 self._since_burst += len(frame)
-            if frame == FLUSH or (self._burst and self._since_burst >= _BURST_BYTES):
+            if frame == FLUSH or (self._shares_cores and self._since_burst >= _BURST_BYTES):
                 self._send_now()
-        if self._burst and self._since_burst >= self._burst:
+        if self._shares_cores and not self._queue.held and self._since_burst >= _FIRST_BURST_BYTES:
             self._send_now()
 
     def put_parts(self, *parts: part_pb2.Part) -> None:
@@ -136,9 +135,9 @@ class Outbox:
 
     def _send_now(self) -> None:
         """A source that shares its cores stands aside meanwhile, and then has them to itself for a whole burst."""
-        if not self._burst:
+        if not self._shares_cores:
             self._queue.flush()
             return
         patience = LINGER_SECONDS + self._since_burst / _BUSY_BYTES_PER_SECOND
-        self._burst, self._since_burst, self._queue.held = _BURST_BYTES, 0, True
+        self._since_burst, self._queue.held = 0, True
         self._queue.wait_until_sent(patience)
