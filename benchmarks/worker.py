@@ -29,11 +29,8 @@ def answer(functions: Mapping[str, Callable]) -> None:
     for line in sys.stdin:
         name, arguments, check = json.loads(line)
         result = functions[name](*arguments)
-        print(
-            json.dumps(digest(result) if check else result if isinstance(result, float) else None),
-            file=replies,
-            flush=True,
-        )
+        number = result if isinstance(result, float) else None
+        print(json.dumps(digest(result) if check else number), file=replies, flush=True)
         del result
 
 
@@ -50,9 +47,7 @@ class Worker:
 
 @contextmanager
 def worker(python: str, module: str, *arguments: str, env: Mapping[str, str] | None = None) -> Iterator[Worker]:
-    command, pipes = (
-        [python, "-W", "ignore", "-m", module, *arguments],
-        {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE},
-    )
+    command = [python, "-W", "ignore", "-m", module, *arguments]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, text=True, env={**os.environ, **(env or {})}, **pipes) as process:
         yield Worker(process)
